@@ -1,0 +1,35 @@
+"""detectron2 is not on PyPI, so it is not listed here: see environment.yml and docs/install.md."""
+
+from setuptools import find_namespace_packages, find_packages, setup
+
+CONFIG_FOLDERS = ["", *(f".{name}" for name in find_namespace_packages("configs"))]
+
+setup(
+    name="sgg_d2",
+    version="0.1.0",
+    description="Scene graph generation for detectron2: Iterative Message Passing and Schemata",
+    python_requires=">=3.11",
+    packages=find_packages(include=["sgg_d2*"]) + [f"sgg_d2.configs{folder}" for folder in CONFIG_FOLDERS],
+    package_dir={"sgg_d2.configs": "configs"},
+    package_data={"": ["*.yaml", "*.html", "*.safetensors", "py.typed"]},
+    install_requires=[
+        "h5py",
+        "jinja2",
+        "matplotlib",
+        "networkx",
+        "numpy",
+        "opencv-python-headless",
+        "pillow>=11.3",
+        "pycocotools",
+        "pyyaml",
+        "safetensors",
+        "scipy",
+        "tabulate",
+        "timm>=1.0.15",
+        "torch>=2.4",
+        "torchvision",
+        "tqdm",
+    ],
+    extras_require={"dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"]},
+    entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},
+)

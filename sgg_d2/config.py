@@ -1,0 +1,185 @@
+"""Every config key that sgg_d2 adds to detectron2's."""
+
+import torch
+from detectron2.config import CfgNode
+
+from .structures import Vocabulary
+
+
+def add_sgg_config(cfg: CfgNode) -> None:
+    """Add sgg_d2's keys to a config from `detectron2.config.get_cfg()`."""
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    _add_backbone_keys(cfg)
+    _add_relation_stage_keys(cfg)
+    _add_head_keys(cfg.MODEL.SCENE_GRAPH)
+    _add_data_keys(cfg)
+    _add_solver_keys(cfg)
+    _add_test_keys(cfg)
+
+
+def get_vocabulary(cfg: CfgNode) -> Vocabulary:
+    node = cfg.MODEL.SCENE_GRAPH
+    return Vocabulary(tuple(node.OBJECT_CLASSES), tuple(node.PREDICATE_CLASSES))
+
+
+def set_vocabulary(cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    cfg.MODEL.SCENE_GRAPH.OBJECT_CLASSES = list(vocabulary.objects)
+    cfg.MODEL.SCENE_GRAPH.PREDICATE_CLASSES = list(vocabulary.predicates)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
+
+
+def _add_backbone_keys(cfg: CfgNode) -> None:
+    # Read when MODEL.BACKBONE.NAME is "TimmBackbone". The name "" builds a model that reads no pixels.
+    timm = cfg.MODEL.TIMM = CfgNode()
+    timm.NAME = "resnet18.a1_in1k"
+    # Download the weights that NAME stands for. MODEL.WEIGHTS, if set, is loaded over them.
+    timm.PRETRAINED = True
+    # timm's `out_indices`. Stage 3 is the feature "stage3" in IN_FEATURES.
+    timm.STAGES = [4]
+    timm.FROZEN = True
+
+    # Read when MODEL.ROI_BOX_HEAD.NAME is "DropoutFCHead".
+    cfg.MODEL.ROI_BOX_HEAD.DROPOUT = 0.3
+
+    # A frozen backbone's features are kept from one epoch to the next, up to this size. 0 keeps none.
+    cfg.MODEL.FEATURE_CACHE = CfgNode()
+    cfg.MODEL.FEATURE_CACHE.GIGABYTES = 2.0
+    # A folder in which to keep them, so that later runs share them. "" keeps them in memory.
+    cfg.MODEL.FEATURE_CACHE.DIR = ""
+
+    # Read when MODEL.META_ARCHITECTURE is "BYOL".
+    byol = cfg.MODEL.BYOL = CfgNode()
+    byol.CROP_SIZE = 224
+    byol.HIDDEN_DIM = 4096
+    byol.PROJECTION_DIM = 256
+    # How much of itself the target network keeps at the first step. It rises to 1 on a cosine.
+    byol.MOMENTUM = 0.996
+
+
+def _add_relation_stage_keys(cfg: CfgNode) -> None:
+    graph = cfg.MODEL.SCENE_GRAPH = CfgNode()
+    # The vocabulary. Training fills it from the data, and sets MODEL.ROI_HEADS.NUM_CLASSES to match.
+    graph.OBJECT_CLASSES = []
+    graph.PREDICATE_CLASSES = []
+    # Allow training to start from weights made for other classes. Layers of another size start afresh.
+    graph.NEW_VOCABULARY = False
+
+    # The nodes that the relation head trains on:
+    #   "proposals"   RPN proposals. The head labels them and refines their boxes; there is no box head.
+    #   "detections"  the box head's detections, with the true boxes added.
+    #   "given"       the true boxes. A detector, if there is one, trains alongside and serves SGDet.
+    graph.NODES = "given"
+    # "rcnn" is an RPN and, unless NODES is "proposals", a box head. With "none", boxes must be given.
+    graph.DETECTOR = "rcnn"
+    # Keep the backbone, the RPN and the box head as MODEL.WEIGHTS has them.
+    graph.FREEZE_DETECTOR = False
+    # Proposals or detections become nodes after NMS across classes, so that one region is one node.
+    graph.NODE_NMS_THRESH = 0.5
+    graph.NODES_PER_IMAGE = 50
+    # Let the relation head's labels replace the detector's.
+    graph.RELABEL_DETECTIONS = False
+
+    # Pairs of an image that take part in the loss, and the greatest share of them that is annotated.
+    graph.PAIRS_PER_IMAGE = 256
+    graph.POSITIVE_FRACTION = 0.25
+    # Unannotated pairs are added, with no loss, until a training graph has this many edges.
+    graph.CONTEXT_PAIRS_PER_IMAGE = 0
+    # The share of training images whose labels are shown to a head that reads labels. One model then
+    # serves PredCls, which gives the labels, and the tasks that don't.
+    graph.KNOWN_LABEL_RATE = 0.5
+    # Add log P(predicate | subject class, object class), counted in training, to any head's logits.
+    graph.FREQUENCY_BIAS = False
+    # At test time, favour rare predicates by dividing each by its training frequency to this power.
+    graph.LOGIT_ADJUSTMENT = 0.0
+
+
+def _add_head_keys(graph: CfgNode) -> None:
+    # A name in RELATION_HEAD_REGISTRY.
+    graph.HEAD = "IMPHead"
+    # A module name or .py file that registers HEAD, for heads of your own.
+    graph.HEAD_MODULE = ""
+    # That head's options: `WIDTH: 64` here reaches its constructor as `width=64`.
+    graph.HEAD_OPTIONS = CfgNode(new_allowed=True)
+
+    imp = graph.IMP = CfgNode()
+    imp.WIDTH = 512
+    # Rounds of message passing. 0 is the paper's baseline: no GRU, classifiers on the pooled features.
+    imp.ITERATIONS = 2
+    # "learnt", "average" or "max".
+    imp.POOLING = "learnt"
+    # Divide a node's learnt message by its degree, so its scale doesn't depend on the number of edges.
+    imp.NORMALIZE_MESSAGES = False
+    # Add box geometry to the edges' inputs, and known labels to the nodes'.
+    imp.GEOMETRY = False
+    imp.LABELS = False
+
+    schemata = graph.SCHEMATA = CfgNode()
+    schemata.WIDTH = 512
+    schemata.LAYERS = 4
+    schemata.ATTENTION_HEADS = 5
+    # Passes through the Graph Transformer. The first is IC; each later one is an assimilation (ICP).
+    schemata.TRAIN_PASSES = 4
+    schemata.TEST_PASSES = 4
+    # Which schemata an assimilation adds to the features.
+    schemata.INJECT_OBJECTS = True
+    schemata.INJECT_PREDICATES = True
+    # The greatest share of false negatives replaced by their true class, reached after RAMP_ITERS steps.
+    schemata.SCHEDULED_SAMPLING = 0.1
+    schemata.RAMP_ITERS = 10000
+    # Add union-box features to the edges' geometry.
+    schemata.UNION_FEATURES = False
+    schemata.OBJECT_DROPOUT = 0.8
+    # The share of labels hidden in graphs with no image, for the head to infer from their neighbours.
+    schemata.LABEL_DROPOUT = 0.2
+
+
+def _add_data_keys(cfg: CfgNode) -> None:
+    # Triples files, and annotation files whose photographs are not read, to mix into training.
+    # Their names are matched to the vocabulary of DATASETS.TRAIN.
+    cfg.DATASETS.IMAGE_FREE = ()
+
+    low_label = cfg.DATASETS.LOW_LABEL = CfgNode()
+    # Train on this seeded share of the images in DATASETS.TRAIN, or on those that SPLIT_FILE lists.
+    low_label.FRACTION = 1.0
+    low_label.SEED = 0
+    low_label.SPLIT_FILE = ""
+    # What the other images' annotations become: "triples", "graphs" (boxes kept) or "none".
+    low_label.WITHHELD = "triples"
+
+    # Words that trade places in class names when an image is mirrored.
+    cfg.INPUT.SIDE_WORDS = [
+        ["left", "right"],
+        ["links", "rechts"],
+        ["gauche", "droite"],
+        ["izquierda", "derecha"],
+        ["sinistra", "destra"],
+        ["esquerda", "direita"],
+        ["слева", "справа"],
+        ["左", "右"],
+    ]
+
+
+def _add_solver_keys(cfg: CfgNode) -> None:
+    # "SGD" or "AdamW".
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # With MAX_ITER 0, the schedule is this many passes over the training data, and MIN_ITER at least.
+    cfg.SOLVER.EPOCHS = 0.0
+    cfg.SOLVER.MIN_ITER = 1
+    # Image-free graphs, and subject-object class pairs from triples, added to each step's images.
+    cfg.SOLVER.GRAPHS_PER_BATCH = 8
+    cfg.SOLVER.TRIPLES_PER_BATCH = 64
+    # Clip the norm of all gradients together, as both papers do. 0 turns it off.
+    cfg.SOLVER.MAX_GRAD_NORM = 0.0
+    # Scales the learning rate of the layers that embed pooled boxes (VGG's fc6 and fc7).
+    cfg.SOLVER.EMBEDDER_LR_FACTOR = 1.0
+    # Finish with the mean of the weights over this last share of the steps.
+    cfg.SOLVER.AVERAGE_LAST = 0.0
+
+
+def _add_test_keys(cfg: CfgNode) -> None:
+    # Any of "predcls", "sgcls", "sgdet" and "prior" (PredCls from the two labels alone).
+    # A task that the model has no part for, such as SGDet with no detector, is left out.
+    cfg.TEST.TASKS = ["predcls", "sgcls", "sgdet"]
+    # Also score each refinement step of the head, as "predcls/step1" and so on.
+    cfg.TEST.EACH_STEP = False

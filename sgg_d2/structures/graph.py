@@ -1,0 +1,73 @@
+"""One image's scene graph in plain arrays: what files, metrics and pictures share."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(kw_only=True, slots=True)
+class SceneGraph:
+    """A true or predicted graph with N objects and R relations.
+
+    Attributes:
+        width, height: of the upright image; 0 while unknown.
+        boxes: (N, 4) x0, y0, x1, y1 in original pixels.
+        classes: (N,) indices into a `Vocabulary`; -1 for a box with no label.
+        pairs: (R, 2) subject and object, as indices of boxes. A pair may repeat.
+        predicates: (R,) indices into a `Vocabulary`.
+        object_scores: (N,), in predictions.
+        predicate_scores: (R,) the probability of each predicate, in predictions.
+        probabilities: (R, P) every predicate's probability, in predictions that list each pair once.
+        crowd: (N,) true for boxes that hold a group, which training leaves out.
+        ignore_exif: the boxes refer to the pixels as stored, whatever rotation the file asks for.
+    """
+
+    image_id: int | str = 0
+    file_name: str = ""
+    width: int = 0
+    height: int = 0
+    boxes: np.ndarray
+    classes: np.ndarray
+    pairs: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    predicates: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    object_scores: np.ndarray | None = None
+    predicate_scores: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+    crowd: np.ndarray | None = None
+    ignore_exif: bool = False
+
+    def triples(self) -> np.ndarray:
+        """(R, 3) the subject class, predicate and object class of each relation."""
+        return np.column_stack([self.classes[self.pairs[:, 0]], self.predicates, self.classes[self.pairs[:, 1]]])
+
+    def triplet_scores(self) -> np.ndarray:
+        """(R,) the predicate's probability times both object scores: what relations are ranked by."""
+        scores = np.ones(len(self.pairs)) if self.predicate_scores is None else self.predicate_scores
+        if self.object_scores is None:
+            return scores
+        return scores * self.object_scores[self.pairs].prod(axis=1)
+
+    def select_relations(self, rows: np.ndarray | slice) -> "SceneGraph":
+        return replace(
+            self,
+            pairs=self.pairs[rows],
+            predicates=self.predicates[rows],
+            predicate_scores=_select(self.predicate_scores, rows),
+            probabilities=_select(self.probabilities, rows),
+        )
+
+    def select_objects(self, keep: np.ndarray) -> "SceneGraph":
+        """The subgraph on the objects in the (N,) mask `keep`, renumbered."""
+        graph = self.select_relations(keep[self.pairs].all(axis=1))
+        return replace(
+            graph,
+            boxes=self.boxes[keep],
+            classes=self.classes[keep],
+            object_scores=_select(self.object_scores, keep),
+            crowd=_select(self.crowd, keep),
+            pairs=(keep.cumsum() - 1)[graph.pairs],
+        )
+
+
+def _select(values: np.ndarray | None, rows: np.ndarray | slice) -> np.ndarray | None:
+    return None if values is None else values[rows]
