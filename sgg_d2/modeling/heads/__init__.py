@@ -1,0 +1,18 @@
+"""Relation heads: each maps a batch of graphs to logits."""
+
+from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
+from .frequency import FrequencyHead
+from .imp import IMPHead
+from .schemata import SchemataHead
+
+__all__ = [
+    "RELATION_HEAD_REGISTRY",
+    "FrequencyHead",
+    "GraphBatch",
+    "HeadOutput",
+    "HeadSpec",
+    "IMPHead",
+    "RelationHead",
+    "SchemataHead",
+    "build_relation_head",
+]

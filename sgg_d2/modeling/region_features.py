@@ -1,0 +1,112 @@
+"""From feature maps to one vector for each object and each distinct union box."""
+
+import copy
+import itertools
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import build_box_head
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+from .pooler import SeparableROIPooler
+
+# Boxes pooled at once, and boxes embedded at once. Pooling wants a chunk that stays in the CPU's cache;
+# an embedder wants one large enough to repay reading its weights.
+_POOL_CHUNK = 32
+_EMBED_CHUNK = 640
+
+
+def build_pooler(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> tuple[SeparableROIPooler, ShapeSpec]:
+    """The pooler that MODEL.ROI_BOX_HEAD describes, and the shape of what it returns."""
+    shapes = [input_shape[name] for name in cfg.MODEL.ROI_HEADS.IN_FEATURES]
+    size = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
+    pooler = SeparableROIPooler(
+        output_size=size,
+        scales=tuple(1 / shape.stride for shape in shapes),
+        sampling_ratio=cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO,
+        pooler_type=cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE,
+    )
+    return pooler, ShapeSpec(channels=shapes[0].channels, height=size, width=size)
+
+
+def distinct_unions(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """The (U, 4) distinct union boxes of one image's (E, 2) pairs, and each pair's (E,) row in them.
+
+    (i, j) and (j, i) share a union, and so do all pairs of a box with the boxes inside it.
+    """
+    # Each side of a union is a side of a box, so four ranks make an integer that names the union.
+    sides, order = boxes.sort(dim=0)
+    ranks = torch.searchsorted(sides.T.contiguous(), boxes.T.contiguous()).T[pairs]
+    ranks = torch.cat([ranks[..., :2].amin(dim=1), ranks[..., 2:].amax(dim=1)], dim=1)
+    base = max(len(order), 1)
+    places = base ** torch.arange(4, device=boxes.device)
+    keys, index = (ranks * places).sum(dim=1).unique(return_inverse=True)
+    return sides.gather(0, keys[:, None] // places % base), index
+
+
+class RegionFeatures(nn.Module):
+    """Pools boxes and embeds them. Objects and unions have separate embedders, as in IMP's release."""
+
+    union_embedder: nn.Module | None
+
+    @configurable
+    def __init__(self, *, in_features: list[str], pooler: nn.Module, embedder: Any) -> None:
+        super().__init__()
+        self.in_features = in_features
+        self.pooler = pooler
+        self.object_embedder = embedder
+        self.union_embedder = None
+        self.dim: int = embedder.output_shape.channels
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        pooler, pooled_shape = build_pooler(cfg, input_shape)
+        return {
+            "in_features": cfg.MODEL.ROI_HEADS.IN_FEATURES,
+            "pooler": pooler,
+            "embedder": build_box_head(cfg, pooled_shape),
+        }
+
+    def add_union_embedder(self) -> None:
+        self.union_embedder = copy.deepcopy(self.object_embedder)
+
+    def objects(self, features: dict[str, Tensor], boxes: list[Tensor]) -> Tensor:
+        """(N, D) for the boxes of all images."""
+        return self._embed(self.object_embedder, features, boxes)
+
+    def unions(self, features: dict[str, Tensor], boxes: list[Tensor], pairs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """(U, D) for the distinct unions of all images, and each pair's (E,) row in them."""
+        assert self.union_embedder is not None
+        unions: list[Tensor] = []
+        indices = []
+        for image_boxes, image_pairs in zip(boxes, pairs, strict=True):
+            distinct, index = distinct_unions(image_boxes, image_pairs)
+            indices.append(index + sum(map(len, unions)))
+            unions.append(distinct)
+        return self._embed(self.union_embedder, features, unions), torch.cat(indices)
+
+    def _embed(self, embedder: nn.Module, features: dict[str, Tensor], boxes: list[Tensor]) -> Tensor:
+        maps = [features[name] for name in self.in_features]
+        if self.training:
+            # Sampling bounds the boxes, and the backward pass would keep every chunk anyway.
+            return embedder(self.pooler(maps, [Boxes(image_boxes) for image_boxes in boxes]))
+        embedded = []
+        for image, image_boxes in enumerate(boxes):
+            # The layout in which the separable pooler reads a map without copying it.
+            image_maps = [level[image, None].permute(0, 3, 2, 1).contiguous().permute(0, 3, 2, 1) for level in maps]
+            for chunk in image_boxes.tensor_split(len(image_boxes) // _EMBED_CHUNK + 1):
+                embedded.append(embedder(self._pool(image_maps, chunk)))
+        return torch.cat(embedded)
+
+    def _pool(self, maps: list[Tensor], boxes: Tensor) -> Tensor:
+        if boxes.device.type != "cpu" or len(boxes) <= _POOL_CHUNK:
+            return self.pooler(maps, [Boxes(boxes)])
+        parts = (self.pooler(maps, [Boxes(part)]) for part in boxes.split(_POOL_CHUNK))
+        first = next(parts)
+        pooled = first.new_empty(len(boxes), *first.shape[1:])
+        for target, part in zip(pooled.split(_POOL_CHUNK), itertools.chain([first], parts), strict=True):
+            target.copy_(part)
+        return pooled
