@@ -1,0 +1,19 @@
+"""Results as text for a terminal or a log."""
+
+from tabulate import tabulate
+
+
+def format_results(results: dict[str, dict[str, float]]) -> str:
+    """A column for each task and a row for each metric. The figures of single predicates are left out."""
+    names = dict.fromkeys(name for metrics in results.values() for name in metrics if "/" not in name)
+    names.pop("predicates_absent", None)
+    rows = [[name, *(metrics.get(name) for metrics in results.values())] for name in sorted(names, key=_order)]
+    text = tabulate(rows, headers=["", *results], floatfmt=".2f")
+    if absent := max((metrics.get("predicates_absent", 0) for metrics in results.values()), default=0):
+        text += f"\nMean recall leaves out {absent:.0f} predicates that the ground truth never uses."
+    return text
+
+
+def _order(name: str) -> tuple[bool, bool, bool, int, str, int]:
+    metric, _, k = name.partition("@")
+    return not k, metric.startswith("ng"), "F1" in metric, len(metric), metric, int(k or 0)
