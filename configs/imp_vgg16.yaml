@@ -1,0 +1,23 @@
+# Iterative Message Passing as in its paper, on VG150, from ImageNet weights. docs/imp.md lists the departures.
+_BASE_: base/vgg16.yaml
+OUTPUT_DIR: output/imp_vgg16
+MODEL:
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 128
+    POSITIVE_FRACTION: 0.5
+  SCENE_GRAPH:
+    HEAD: IMPHead
+    NODES: proposals
+    NODE_NMS_THRESH: 0.3
+    NODES_PER_IMAGE: 50
+    PAIRS_PER_IMAGE: 128
+    POSITIVE_FRACTION: 1.0
+SOLVER:
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.0
+  MAX_GRAD_NORM: 5.0
+  WARMUP_ITERS: 0
+  STEPS: [50000]
+  MAX_ITER: 150000
+  CHECKPOINT_PERIOD: 25000

@@ -1,0 +1,60 @@
+"""Evaluating a model on the data sets in DATASETS.TEST."""
+
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.data import build_detection_test_loader
+from detectron2.evaluation import inference_on_dataset
+from detectron2.utils import comm
+from torch import nn
+
+from ..config import get_vocabulary
+from ..data import GraphDataset, SceneGraphMapper, load_dataset
+from ..data.dataset import some_of
+from ..errors import InputError
+from ..evaluation import SceneGraphEvaluator, format_results
+from ..files import write_text
+from .training_data import serialized_records
+
+logger = logging.getLogger(__name__)
+
+Results = dict[str, dict[str, dict[str, float]]]
+
+
+def load_test_sets(cfg: CfgNode) -> dict[str, GraphDataset]:
+    """Each checked test set. Classes that the model lacks are numbered after its own, and stay in the truth."""
+    vocabulary = get_vocabulary(cfg)
+    datasets = {}
+    for name in cfg.DATASETS.TEST:
+        dataset = load_dataset(name, with_images=bool(cfg.MODEL.BACKBONE.NAME))
+        unknown = dataset.vocabulary - vocabulary
+        if len(unknown.predicates) == len(dataset.vocabulary.predicates):
+            raise InputError(f"{name} shares no predicate with the model, whose weights are for another vocabulary")
+        if unknown:
+            names = unknown.objects + unknown.predicates
+            logger.warning(f"{name} has {len(names)} classes that the model can't predict: {some_of(names)}")
+        datasets[name] = dataset.with_vocabulary(vocabulary | dataset.vocabulary)
+    return datasets
+
+
+def evaluate_model(
+    cfg: CfgNode, model: nn.Module, datasets: dict[str, GraphDataset], seen_triples: np.ndarray | None
+) -> Results:
+    """Score every task on every data set, and write the figures to results.json."""
+    results = {}
+    for name, dataset in datasets.items():
+        loader = build_detection_test_loader(
+            serialized_records(dataset.graphs),
+            mapper=SceneGraphMapper(cfg, is_train=False),
+            num_workers=cfg.DATALOADER.NUM_WORKERS,
+        )
+        evaluator = SceneGraphEvaluator(dataset.graphs, dataset.vocabulary, seen_triples)
+        results[name] = inference_on_dataset(model, loader, evaluator)
+        if comm.is_main_process():
+            logger.info(f"Results on {name}:\n{format_results(results[name])}")
+    if results and comm.is_main_process():
+        write_text(Path(cfg.OUTPUT_DIR, "results.json"), json.dumps(results, indent=1))
+    return results
