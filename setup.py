@@ -30,6 +30,9 @@ setup(
         "torchvision",
         "tqdm",
     ],
-    extras_require={"dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"]},
+    extras_require={
+        "starter": ["transformers>=4.50"],
+        "dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"],
+    },
     entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},
 )

@@ -18,6 +18,15 @@ def add_sgg_config(cfg: CfgNode) -> None:
     _add_test_keys(cfg)
 
 
+def uses_hub_detector(cfg: CfgNode) -> bool:
+    return cfg.MODEL.SCENE_GRAPH.DETECTOR not in ("rcnn", "none")
+
+
+def reads_pixels(cfg: CfgNode, *, is_train: bool) -> bool:
+    """Whether the model needs a data set's image files, or only its annotations."""
+    return bool(cfg.MODEL.BACKBONE.NAME) or (not is_train and uses_hub_detector(cfg) and "sgdet" in cfg.TEST.TASKS)
+
+
 def get_vocabulary(cfg: CfgNode) -> Vocabulary:
     node = cfg.MODEL.SCENE_GRAPH
     return Vocabulary(tuple(node.OBJECT_CLASSES), tuple(node.PREDICATE_CLASSES))
@@ -71,7 +80,10 @@ def _add_relation_stage_keys(cfg: CfgNode) -> None:
     #   "given"       the true boxes. A detector, if there is one, trains alongside and serves SGDet.
     graph.NODES = "given"
     # "rcnn" is an RPN and, unless NODES is "proposals", a box head. With "none", boxes must be given.
+    # Anything else is a Hugging Face object detector, by name or folder, whose boxes enter as given ones.
     graph.DETECTOR = "rcnn"
+    # A safetensors file of the relation stage alone, loaded as the model is built. "sgg_d2://" is the package.
+    graph.RELATION_WEIGHTS = ""
     # Keep the backbone, the RPN and the box head as MODEL.WEIGHTS has them.
     graph.FREEZE_DETECTOR = False
     # Proposals or detections become nodes after NMS across classes, so that one region is one node.
@@ -80,6 +92,8 @@ def _add_relation_stage_keys(cfg: CfgNode) -> None:
     # Let the relation head's labels replace the detector's.
     graph.RELABEL_DETECTIONS = False
 
+    # Also pair each node with itself, for predicates such as NYU's "supported by a hidden object".
+    graph.SELF_RELATIONS = False
     # Pairs of an image that take part in the loss, and the greatest share of them that is annotated.
     graph.PAIRS_PER_IMAGE = 256
     graph.POSITIVE_FRACTION = 0.25
@@ -132,6 +146,30 @@ def _add_head_keys(graph: CfgNode) -> None:
     schemata.OBJECT_DROPOUT = 0.8
     # The share of labels hidden in graphs with no image, for the head to infer from their neighbours.
     schemata.LABEL_DROPOUT = 0.2
+    # Give the edges overlaps and positions too, not only the paper's eight offsets.
+    schemata.FULL_GEOMETRY = False
+    # Make the object schemata from this Hugging Face model's TEXT_DIM-wide embeddings of the class names.
+    # The head then reads names that it never trained on. In training, noise of this length blurs each name.
+    schemata.TEXT_ENCODER = ""
+    schemata.TEXT_DIM = 384
+    schemata.TEXT_NOISE = 0.5
+
+    motifs = graph.MOTIFS = CfgNode()
+    motifs.WIDTH = 512
+    motifs.LABEL_DIM = 200
+    # Bidirectional LSTM layers in the object context and in the edge context.
+    motifs.OBJECT_LAYERS = 2
+    motifs.EDGE_LAYERS = 4
+    motifs.DROPOUT = 0.1
+
+    pair_mlp = graph.PAIR_MLP = CfgNode()
+    pair_mlp.WIDTH = 256
+    pair_mlp.LABEL_DIM = 64
+    pair_mlp.DROPOUT = 0.3
+    # The shares of labels, and of whole images' visual features, that predicate training does without.
+    pair_mlp.LABEL_DROPOUT = 0.1
+    pair_mlp.APPEARANCE_DROPOUT = 0.5
+    pair_mlp.UNION_FEATURES = False
 
 
 def _add_data_keys(cfg: CfgNode) -> None:
@@ -183,3 +221,6 @@ def _add_test_keys(cfg: CfgNode) -> None:
     cfg.TEST.TASKS = ["predcls", "sgcls", "sgdet"]
     # Also score each refinement step of the head, as "predcls/step1" and so on.
     cfg.TEST.EACH_STEP = False
+    # `sgg-d2 predict` shows at most this many triplets, of at least this score, unless told otherwise.
+    cfg.TEST.SHOW_TOP_K = 10
+    cfg.TEST.SHOW_THRESHOLD = 0.05

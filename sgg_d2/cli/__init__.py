@@ -6,20 +6,21 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import InputError
-from . import train
+from . import data, evaluate, predict, prior, train
+from .arguments import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="sgg-d2", description="Scene graph generation with detectron2.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train,):
+    for module in (predict, train, evaluate, data, prior):
         module.add_parser(commands)
     arguments = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")
     try:
         return arguments.run(arguments) or 0
     except (InputError, OSError, FloatingPointError) as error:
-        print(f"sgg-d2: {error}", file=sys.stderr)
+        print(printable(f"sgg-d2: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("sgg-d2: interrupted", file=sys.stderr)

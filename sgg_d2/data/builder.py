@@ -72,7 +72,7 @@ def name_at(names: list[str], position: Any) -> str:
     return names[position]
 
 
-class _Names:
+class ClassNames:
     """Numbers class names as they come. Spellings of one name share a number."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -109,7 +109,7 @@ class DatasetBuilder:
     def __init__(self, source: Path | str, objects: Iterable[str] = (), predicates: Iterable[str] = ()) -> None:
         self.source = str(source)
         try:
-            self._objects, self._predicates = _Names(objects), _Names(predicates)
+            self._objects, self._predicates = ClassNames(objects), ClassNames(predicates)
         except ValueError as error:
             raise InputError(f"{source}: {error}") from None
         self._images: dict[int | str, _Image] = {}
@@ -168,7 +168,9 @@ class DatasetBuilder:
             if end not in image.objects:
                 raise ValueError(f"its {role} {end} is not an object of image {image_id}")
         if subject_id == object_id:
-            self.note("relations of an object to itself, which count in recall but are never predicted")
+            self.note(
+                "relations of an object to itself, which count in recall but are predicted only with SELF_RELATIONS"
+            )
         image.relations.append((subject_id, object_id, self._predicates.index(predicate)))
 
     def build(self) -> GraphDataset:

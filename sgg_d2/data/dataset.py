@@ -48,7 +48,7 @@ class GraphDataset:
         raise InputError("\n".join(lines))
 
     def describe_notes(self) -> list[str]:
-        return [f"{self.source}: {note}: {len(where)} ({some_of(where)})" for note, where in self.notes.items()]
+        return [f"{self.source}: {note}: {len(where)} ({some_of(where, 2)})" for note, where in self.notes.items()]
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> "GraphDataset":
         """Renumber the classes by name. What `vocabulary` lacks is left out, counted and logged."""

@@ -27,11 +27,19 @@ class Triples:
         rows, counts = np.unique(dataset.triples(), axis=0, return_counts=True)
         return cls(source=dataset.source, vocabulary=dataset.vocabulary, rows=rows, counts=counts)
 
-    def with_vocabulary(self, vocabulary: Vocabulary) -> "Triples":
-        """Renumber the classes by name. What `vocabulary` lacks is left out, counted and logged."""
+    def known_rows(self, vocabulary: Vocabulary) -> np.ndarray:
+        """The rows that `vocabulary` can express, in its numbering."""
+        rows = self._renumbered(vocabulary)
+        return rows[(rows >= 0).all(axis=1)]
+
+    def _renumbered(self, vocabulary: Vocabulary) -> np.ndarray:
         objects = match_names(self.vocabulary.objects, vocabulary.objects)
         predicates = match_names(self.vocabulary.predicates, vocabulary.predicates)
-        rows = np.column_stack([objects[self.rows[:, 0]], predicates[self.rows[:, 1]], objects[self.rows[:, 2]]])
+        return np.column_stack([objects[self.rows[:, 0]], predicates[self.rows[:, 1]], objects[self.rows[:, 2]]])
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> "Triples":
+        """Renumber the classes by name. What `vocabulary` lacks is left out, counted and logged."""
+        rows = self._renumbered(vocabulary)
         known = (rows >= 0).all(axis=1)
         if not known.all():
             report_unmatched(self.source, self.vocabulary - vocabulary, len(rows), int(known.sum()))

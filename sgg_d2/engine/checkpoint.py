@@ -45,7 +45,7 @@ class Checkpointer(DetectionCheckpointer):
 
     def load_whole(self, path: str) -> None:
         """Load weights to predict with. One that is missing is an error, not a warning and random output."""
-        incompatible = self._load_model(self._load_file(PathManager.get_local_path(path)))
+        incompatible = self._load_model(self._load_file(_local_path(path)))
         if missing := incompatible.missing_keys:
             raise InputError(
                 f"{path} has no fitting weights for {missing[0]} and {len(missing) - 1} more: "
@@ -61,11 +61,15 @@ def checkpoint_vocabulary(weights: str) -> Vocabulary:
     """The vocabulary stored in a checkpoint; empty for none, or for weights that hold no relation head."""
     if not weights:
         return Vocabulary()
-    path = PathManager.get_local_path(weights)
+    path = _local_path(weights)
     if not Path(path).is_file():
         raise InputError(f"MODEL.WEIGHTS: {weights} is not a file")
     content = {} if path.endswith(".pkl") else _read(path, device="meta")
     return Vocabulary(tuple(content.get("object_classes", ())), tuple(content.get("predicate_classes", ())))
+
+
+def _local_path(path: str) -> str:
+    return PathManager.get_local_path(path) if "://" in path else path
 
 
 def _read(path: str, device: str = "cpu") -> dict[str, Any]:

@@ -73,7 +73,8 @@ def import_head_module(name: str) -> None:
     if any(getattr(module, "__file__", None) == str(path) for module in list(sys.modules.values())):
         return
     spec = importlib.util.spec_from_file_location(f"sgg_d2_head_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
 

@@ -13,6 +13,7 @@ from detectron2.engine import launch as detectron2_launch
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
+from detectron2.utils.file_io import PathManager
 from detectron2.utils.logger import setup_logger
 
 from ..config import get_vocabulary, set_vocabulary
@@ -60,6 +61,8 @@ def launch(job: Job) -> None:
 def run(job: Job) -> Results:
     """Do the job in this process, and return the last evaluation's figures."""
     cfg = job.cfg
+    # iopath's telemetry fails with a traceback where its back end is absent.
+    PathManager.set_logging(False)
     for name in ("detectron2", "fvcore", "sgg_d2"):
         setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name.replace("detectron2", "d2"))
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())

@@ -11,12 +11,14 @@ from detectron2.evaluation import inference_on_dataset
 from detectron2.utils import comm
 from torch import nn
 
-from ..config import get_vocabulary
+from ..config import get_vocabulary, reads_pixels
 from ..data import GraphDataset, SceneGraphMapper, load_dataset
 from ..data.dataset import some_of
 from ..errors import InputError
 from ..evaluation import SceneGraphEvaluator, format_results
 from ..files import write_text
+from ..modeling import SceneGraphROIHeads
+from .reporting import write_report
 from .training_data import serialized_records
 
 logger = logging.getLogger(__name__)
@@ -29,13 +31,13 @@ def load_test_sets(cfg: CfgNode) -> dict[str, GraphDataset]:
     vocabulary = get_vocabulary(cfg)
     datasets = {}
     for name in cfg.DATASETS.TEST:
-        dataset = load_dataset(name, with_images=bool(cfg.MODEL.BACKBONE.NAME))
+        dataset = load_dataset(name, with_images=reads_pixels(cfg, is_train=False))
         unknown = dataset.vocabulary - vocabulary
         if len(unknown.predicates) == len(dataset.vocabulary.predicates):
             raise InputError(f"{name} shares no predicate with the model, whose weights are for another vocabulary")
         if unknown:
             names = unknown.objects + unknown.predicates
-            logger.warning(f"{name} has {len(names)} classes that the model can't predict: {some_of(names)}")
+            logger.warning(f"{name} has {len(names)} classes that the model was not trained on: {some_of(names)}")
         datasets[name] = dataset.with_vocabulary(vocabulary | dataset.vocabulary)
     return datasets
 
@@ -43,9 +45,11 @@ def load_test_sets(cfg: CfgNode) -> dict[str, GraphDataset]:
 def evaluate_model(
     cfg: CfgNode, model: nn.Module, datasets: dict[str, GraphDataset], seen_triples: np.ndarray | None
 ) -> Results:
-    """Score every task on every data set, and write the figures to results.json."""
+    """Score every task on every data set, and write the figures to results.json, with an error report each."""
     results = {}
     for name, dataset in datasets.items():
+        if isinstance(model.roi_heads, SceneGraphROIHeads):
+            model.roi_heads.relation_stage.set_extra_classes((dataset.vocabulary - get_vocabulary(cfg)).objects)
         loader = build_detection_test_loader(
             serialized_records(dataset.graphs),
             mapper=SceneGraphMapper(cfg, is_train=False),
@@ -55,6 +59,8 @@ def evaluate_model(
         results[name] = inference_on_dataset(model, loader, evaluator)
         if comm.is_main_process():
             logger.info(f"Results on {name}:\n{format_results(results[name])}")
+            report = Path(cfg.OUTPUT_DIR, "report.html" if len(results) == 1 else f"report-{len(results)}.html")
+            write_report(report, name, {task: scorer for task, scorer in evaluator.scorers.items() if "/" not in task})
     if results and comm.is_main_process():
         write_text(Path(cfg.OUTPUT_DIR, "results.json"), json.dumps(results, indent=1))
     return results

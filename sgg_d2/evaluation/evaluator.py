@@ -18,8 +18,6 @@ class SceneGraphEvaluator(DatasetEvaluator):
     The arguments are those of `Scorer`.
     """
 
-    scorer_class = Scorer
-
     def __init__(
         self, truths: Sequence[SceneGraph], vocabulary: Vocabulary, seen_triples: np.ndarray | None = None
     ) -> None:
@@ -37,15 +35,16 @@ class SceneGraphEvaluator(DatasetEvaluator):
                 scorer.add(self._positions[item["image_id"]], graph_from_instances(instances))
 
     def evaluate(self) -> dict[str, dict[str, float]]:
-        ranks = comm.gather({task: scorer.summaries for task, scorer in self.scorers.items()})
+        ranks = comm.gather({task: (scorer.summaries, scorer.examples) for task, scorer in self.scorers.items()})
         if not comm.is_main_process():
             return {}
-        for summaries_by_task in ranks[1:]:
-            for task, summaries in summaries_by_task.items():
+        for tasks in ranks[1:]:
+            for task, (summaries, examples) in tasks.items():
                 self._scorer(task).summaries |= summaries
+                self._scorer(task).examples += examples
         return {task: scorer.metrics() for task, scorer in self.scorers.items()}
 
     def _scorer(self, task: str) -> Scorer:
         if task not in self.scorers:
-            self.scorers[task] = self.scorer_class(*self._arguments)
+            self.scorers[task] = Scorer(*self._arguments)
         return self.scorers[task]

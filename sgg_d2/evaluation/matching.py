@@ -8,20 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..structures import SceneGraph
+from ..structures.boxes import box_iou
 
 IOU_THRESHOLD = 0.5
 TOP_K = 100
 #: The rank of a true triplet that the first TOP_K predictions don't hold.
 NOT_FOUND = np.iinfo(np.int16).max
-
-
-def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(A, B) IoU with a pixel added to every side's length, as the field's evaluators have it."""
-    first, second = first.astype(np.float64)[:, None], second.astype(np.float64)[None]
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2]) + 1
-    overlap = sides.clip(min=0).prod(axis=2)
-    areas = [(boxes[..., 2:] - boxes[..., :2] + 1).prod(axis=2) for boxes in (first, second)]
-    return overlap / (areas[0] + areas[1] - overlap)
 
 
 @dataclass(frozen=True)
@@ -67,6 +59,17 @@ class Candidates:
             rows, predicates, scores = rows[kept], predicates[kept], scores[kept]
         order = np.lexsort((predicates, self.pairs[rows, 1], self.pairs[rows, 0], -scores))[:count]
         return np.column_stack([rows[order], predicates[order]])
+
+
+def best_triplets(prediction: SceneGraph, count: int, *, also_unconstrained: bool = False) -> SceneGraph:
+    """`prediction` with only its `count` best triplets under the graph constraint, the best first."""
+    candidates = Candidates.of(prediction)
+    constrained, unconstrained = candidates.ranked(count)
+    rows, predicates = np.unique(
+        np.vstack([constrained, unconstrained]) if also_unconstrained else constrained, axis=0
+    ).T
+    graph = prediction.with_relations(candidates.pairs[rows], predicates, candidates.probabilities[rows, predicates])
+    return graph.select_relations(np.argsort(-graph.triplet_scores(), kind="stable"))
 
 
 #: What is kept of each true triplet: 19 bytes.

@@ -1,15 +1,43 @@
 """Scoring one task's predictions as they arrive."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..structures import SceneGraph, Vocabulary
 from .box_ap import box_ap, box_rows
-from .matching import MATCH, match_triplets
+from .matching import MATCH, best_triplets, match_triplets
 from .recall import recall_metrics
+from .support import is_support_vocabulary, support_counts
+from .vrd_protocol import vrd_counts
 
 _NOTHING = SceneGraph(boxes=np.zeros((0, 4)), classes=np.zeros(0, np.int64))
+# Boxes this many pixels from the true ones are the true ones, rounded in a file or by resizing.
+_SAME_BOX = 0.51
+#: The K of the error report, and how many of the best and of the worst images it shows.
+REPORT_K, _EXAMPLES, _EXAMPLE_TRIPLETS = 50, 4, 12
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image kept for the error report, with the first triplets of its prediction."""
+
+    image: int
+    merit: tuple[float, int, int]
+    prediction: SceneGraph
+
+
+@dataclass(slots=True)
+class ImageSummary:
+    """All that is kept of one prediction. The last three are None where they don't apply."""
+
+    matches: np.ndarray
+    boxes: np.ndarray
+    object_accuracy: float | None = None
+    support: np.ndarray | None = None
+    vrd: Counter[str] | None = None
 
 
 class Scorer:
@@ -20,45 +48,109 @@ class Scorer:
     Args:
         truths: the true graphs, in the same `vocabulary` as the predictions.
         seen_triples: (T, 3) the class triples of the training data, for zero-shot recall.
+        vrd_protocol: also compute VRD's predicate, phrase and relationship detection.
     """
 
     def __init__(
-        self, truths: Sequence[SceneGraph], vocabulary: Vocabulary, seen_triples: np.ndarray | None = None
+        self,
+        truths: Sequence[SceneGraph],
+        vocabulary: Vocabulary,
+        seen_triples: np.ndarray | None = None,
+        *,
+        vrd_protocol: bool = False,
     ) -> None:
         self.truths = truths
         self.vocabulary = vocabulary
+        #: `vocabulary`, followed by any names that only the predictions use.
+        self.predicted_vocabulary = vocabulary
         self.seen_triples = seen_triples
-        self.summaries: dict[int, tuple[np.ndarray, np.ndarray, float | None]] = {}
+        self.vrd_protocol = vrd_protocol
+        self.summaries: dict[int, ImageSummary] = {}
+        self.examples: list[Example] = []
+        self._is_support = is_support_vocabulary(vocabulary)
 
     def add(self, image: int, prediction: SceneGraph) -> None:
         """Score `prediction` against `truths[image]`."""
         truth = self.truths[image]
-        matches = match_triplets(truth, prediction)
-        matches["image"] = image
-        accuracy = None
-        if len(truth.boxes) == len(prediction.boxes) > 0 and np.abs(truth.boxes - prediction.boxes).max() < 0.1:
-            accuracy = float((truth.classes == prediction.classes).mean())
-        self.summaries[image] = (matches, box_rows(prediction, image), accuracy)
+        summary = self.summaries[image] = ImageSummary(match_triplets(truth, prediction), box_rows(prediction, image))
+        summary.matches["image"] = image
+        aligned = _in_true_order(prediction, truth)
+        if aligned is not None:
+            summary.object_accuracy = float((truth.classes == aligned.classes).mean())
+        if self._is_support:
+            summary.support = support_counts(truth, aligned or _NOTHING, self.vocabulary)
+        if self.vrd_protocol:
+            summary.vrd = vrd_counts(truth, prediction)
+        if len(summary.matches):
+            self._consider_as_example(image, summary.matches, prediction)
+
+    def extremes(self) -> tuple[list[Example], list[Example]]:
+        """The images with the highest recall and those with the lowest, the most extreme first."""
+        self._all_summaries()
+        ordered = sorted(self.examples, key=lambda example: example.merit)
+        count = min(_EXAMPLES, len(ordered) // 2)
+        return ordered[count:][::-1][:_EXAMPLES], ordered[:count]
 
     def matches(self) -> np.ndarray:
         """The `MATCH` record of every true triplet, in the order of `truths`."""
-        for image in set(range(len(self.truths))) - set(self.summaries):
-            self.add(image, _NOTHING)
-        return np.concatenate([np.zeros(0, MATCH), *(self.summaries[image][0] for image in range(len(self.truths)))])
+        return np.concatenate([np.zeros(0, MATCH), *(summary.matches for summary in self._all_summaries())])
 
     def metrics(self) -> dict[str, float]:
         """Every figure. Predictions on the true boxes get object accuracy, and all others box AP."""
-        metrics = recall_metrics(self.matches(), self.vocabulary.predicates, self._unseen())
-        summaries = [self.summaries[image] for image in range(len(self.truths))]
-        accuracies = [accuracy for _, boxes, accuracy in summaries if len(boxes)]
-        if accuracies and None not in accuracies:
-            total = sum(accuracy or 0 for accuracy in accuracies)
-            return metrics | {"object_accuracy": 100 * total / sum(len(truth.boxes) > 0 for truth in self.truths)}
-        return metrics | box_ap(self.truths, np.concatenate([boxes for _, boxes, _ in summaries]))
+        matches, summaries = self.matches(), self._all_summaries()
+        metrics = recall_metrics(matches, self.vocabulary.predicates, self._unseen())
+        accuracies = [summary.object_accuracy for summary in summaries if len(summary.boxes)]
+        on_true_boxes = bool(accuracies) and None not in accuracies
+        if on_true_boxes:
+            images = sum(len(truth.boxes) > 0 for truth in self.truths)
+            metrics["object_accuracy"] = 100 * sum(filter(None, accuracies)) / images
+        else:
+            metrics |= box_ap(self.truths, np.concatenate([summary.boxes for summary in summaries]))
+        if on_true_boxes and self._is_support:
+            regions, agnostic, aware = np.array([summary.support for summary in summaries]).sum(axis=0).tolist()
+            metrics["support_type_agnostic"] = 100 * agnostic / max(regions, 1)
+            metrics["support_type_aware"] = 100 * aware / max(regions, 1)
+        for name in summaries[0].vrd or ():
+            if on_true_boxes or not name.startswith("predicate"):
+                hits = sum(summary.vrd[name] for summary in summaries if summary.vrd)
+                metrics[name] = 100 * hits / max(len(matches), 1)
+        return metrics
+
+    def _consider_as_example(self, image: int, matches: np.ndarray, prediction: SceneGraph) -> None:
+        found = int((matches["rank"] < REPORT_K).sum())
+        # Among images of equal recall, those with more triplets are the more telling.
+        merit, kept = (found / len(matches), 2 * found - len(matches), image), self.examples
+        if len(kept) == 2 * _EXAMPLES and kept[_EXAMPLES - 1].merit < merit < kept[_EXAMPLES].merit:
+            return
+        first = best_triplets(prediction, _EXAMPLE_TRIPLETS)
+        kept.append(Example(image, merit, first.select_objects(np.unique(first.pairs))))
+        kept.sort(key=lambda example: example.merit)
+        del kept[_EXAMPLES:-_EXAMPLES]
+
+    def _all_summaries(self) -> list[ImageSummary]:
+        for image in set(range(len(self.truths))) - set(self.summaries):
+            self.add(image, _NOTHING)
+        return [self.summaries[image] for image in range(len(self.truths))]
 
     def _unseen(self) -> np.ndarray | None:
         if self.seen_triples is None:
             return None
         shape = (len(self.vocabulary.objects), len(self.vocabulary.predicates), len(self.vocabulary.objects))
         triples = np.concatenate([truth.triples() for truth in self.truths])
-        return ~np.isin(np.ravel_multi_index(triples.T, shape), np.ravel_multi_index(self.seen_triples.T, shape))
+        return ~np.isin(
+            np.ravel_multi_index(tuple(triples.T), shape), np.ravel_multi_index(tuple(self.seen_triples.T), shape)
+        )
+
+
+def _in_true_order(prediction: SceneGraph, truth: SceneGraph) -> SceneGraph | None:
+    """`prediction` with its objects numbered as in `truth`, or None unless its boxes are the true ones."""
+    if len(prediction.boxes) != len(truth.boxes) or not len(truth.boxes):
+        return None
+    if np.abs(truth.boxes - prediction.boxes).max() < _SAME_BOX:
+        return prediction
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+
+    distances = np.abs(truth.boxes[:, None] - prediction.boxes).max(axis=2)
+    # Labels decide only among boxes that coincide.
+    rows, order = linear_sum_assignment(distances + 0.01 * (truth.classes[:, None] != prediction.classes))
+    return prediction.select_objects(order) if distances[rows, order].max() < _SAME_BOX else None

@@ -3,7 +3,7 @@
 from .backbone import TimmBackbone
 from .box_heads import DropoutFCHead, TimmFCHead
 from .byol import BYOL
-from .heads import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead
+from .heads import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, check_head
 from .meta_arch import SceneGraphRCNN
 from .roi_heads import SceneGraphROIHeads
 
@@ -19,4 +19,5 @@ __all__ = [
     "SceneGraphROIHeads",
     "TimmBackbone",
     "TimmFCHead",
+    "check_head",
 ]

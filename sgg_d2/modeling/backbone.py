@@ -43,9 +43,11 @@ class TimmBackbone(Backbone):
     ) -> None:
         super().__init__()
         is_transformer = name.startswith("vit_")
-        # A transformer's tokens need its last LayerNorm, and its position codes must follow the image size.
-        options = {"dynamic_img_size": True, "feature_cfg": {"norm": True}} if is_transformer else {}
+        options = {"dynamic_img_size": True} if is_transformer else {}
         model = create_timm_model(name, pretrained=pretrained, features_only=True, out_indices=stages, **options)
+        if is_transformer:
+            # timm drops the last LayerNorm, without which a few channels dwarf the rest.
+            model.model.norm, model.norm = nn.LayerNorm(model.model.embed_dim, elementwise_affine=False), True
         self._out_features = [f"stage{stage}" for stage in stages]
         self._out_feature_channels = dict(zip(self._out_features, model.feature_info.channels(), strict=True))
         self._out_feature_strides = dict(zip(self._out_features, model.feature_info.reduction(), strict=True))

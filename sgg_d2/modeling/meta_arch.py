@@ -18,9 +18,11 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..config import uses_hub_detector
 from ..errors import InputError
 from .backbone import is_trainable
 from .feature_cache import FeatureCache
+from .hub import HubDetector
 from .roi_heads import given_nodes
 
 Input = dict[str, Any]
@@ -43,12 +45,14 @@ class SceneGraphRCNN(GeneralizedRCNN):
         tasks: tuple[str, ...] = TASKS[:3],
         each_step: bool = False,
         feature_cache: FeatureCache | None = None,
+        hub_detector: HubDetector | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.hub_detector = hub_detector
         if unknown := set(tasks) - set(TASKS):
             raise InputError(f"TEST.TASKS: {', '.join(sorted(unknown))} is not one of {', '.join(TASKS)}")
-        possible = {"sgcls": self.backbone is not None, "sgdet": self.proposal_generator is not None}
+        possible = {"sgcls": self.backbone is not None, "sgdet": self.has_detector}
         self.tasks = tuple(task for task in tasks if possible.get(task, True))
         self.each_step = each_step
         self.feature_cache = feature_cache
@@ -57,8 +61,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         node = cfg.MODEL.SCENE_GRAPH
         backbone = build_backbone(cfg) if cfg.MODEL.BACKBONE.NAME else None
-        if node.DETECTOR not in ("rcnn", "none") or (node.DETECTOR == "rcnn" and backbone is None):
-            raise InputError("SCENE_GRAPH.DETECTOR must be 'none', or 'rcnn' in a model with a backbone")
+        if node.DETECTOR == "rcnn" and backbone is None:
+            raise InputError("SCENE_GRAPH.DETECTOR 'rcnn' needs a backbone")
         shapes = {} if backbone is None else backbone.output_shape()
         proposal_generator = build_proposal_generator(cfg, shapes) if node.DETECTOR == "rcnn" else None
         for part in (backbone, proposal_generator):
@@ -74,7 +78,16 @@ class SceneGraphRCNN(GeneralizedRCNN):
             "tasks": tuple(cfg.TEST.TASKS),
             "each_step": cfg.TEST.EACH_STEP,
             "feature_cache": _build_feature_cache(cfg),
+            "hub_detector": HubDetector(
+                node.DETECTOR, score_threshold=cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST, input_format=cfg.INPUT.FORMAT
+            )
+            if uses_hub_detector(cfg)
+            else None,
         }
+
+    @property
+    def has_detector(self) -> bool:
+        return self.proposal_generator is not None or self.hub_detector is not None
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -132,7 +145,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
     def _run_tasks(self, inputs: list[Input], given: list[Instances] | None) -> dict[str, list[Instances]]:
         heads = self.roi_heads
         has_truth = "instances" in inputs[0]
-        if not (given or has_truth) and self.proposal_generator is None:
+        if not (given or has_truth) and not self.has_detector:
             raise InputError("this model has no detector, so it must be given boxes (`--boxes FILE`)")
         images = features = None
         if self.backbone is not None:
@@ -155,9 +168,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
             if "prior" in self.tasks:
                 results["prior"] = [heads.relation_stage.predict_from_prior(image) for image in labelled]
         if "sgdet" in self.tasks or not has_truth:
-            proposals, _ = self.proposal_generator(images, features, None)
-            tasks = {"sgdet": heads.find_nodes(features, proposals)}
-            results |= heads.predict(features, tasks, each_step=self.each_step)
+            if self.hub_detector is None:
+                found = heads.find_nodes(features, self.proposal_generator(images, features, None)[0])
+            else:
+                found = [heads.named_nodes(*self.hub_detector(item["image"], self.device)) for item in inputs]
+            results |= heads.predict(features, {"sgdet": found}, each_step=self.each_step)
         return results
 
     def _training_features(self, inputs: list[Input]) -> tuple[ImageList, dict[str, Tensor]]:

@@ -8,11 +8,13 @@ from torch import Tensor
 from ..structures import Relations
 
 
-def all_pairs(count: int, device: torch.device) -> Tensor:
-    """(count × (count - 1), 2) every ordered pair of distinct nodes."""
+def all_pairs(count: int, device: torch.device, *, self_pairs: bool = False) -> Tensor:
+    """(E, 2) every ordered pair of distinct nodes, and with `self_pairs` each node with itself."""
     subjects = torch.arange(count, device=device)[:, None]
-    others = torch.arange(max(count - 1, 0), device=device)
-    return torch.stack(torch.broadcast_tensors(subjects, others + (others >= subjects)), dim=2).view(-1, 2)
+    objects = torch.arange(count if self_pairs else max(count - 1, 0), device=device)
+    if not self_pairs:
+        objects = objects + (objects >= subjects)
+    return torch.stack(torch.broadcast_tensors(subjects, objects), dim=2).view(-1, 2)
 
 
 def predicate_targets(relations: Relations, pairs: Tensor, num_predicates: int) -> Tensor:
@@ -35,13 +37,14 @@ class PairSampler:
     pairs_per_image: int
     positive_fraction: float
     context_pairs_per_image: int
+    self_relations: bool
 
     def __call__(self, relations: Relations, num_predicates: int) -> tuple[Tensor, Tensor]:
         """(E, 2) pairs and (E, P + 1) targets. A pair that is only context has a target of zeros."""
         count, device = len(relations), relations.pairs.device
         annotated = torch.zeros(count, count, dtype=torch.bool, device=device)
         annotated[relations.pairs[:, 0], relations.pairs[:, 1]] = True
-        pairs = all_pairs(count, device)
+        pairs = all_pairs(count, device, self_pairs=self.self_relations)
         pairs = pairs[torch.randperm(len(pairs), device=device)]
         is_positive = annotated[pairs[:, 0], pairs[:, 1]]
         positives, negatives = pairs[is_positive], pairs[~is_positive]

@@ -1,7 +1,8 @@
 """The relation stage: pair the nodes, pool their features, run the head, then make losses or triplets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,12 +10,14 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.structures import Boxes, Instances
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..config import get_vocabulary
 from ..errors import InputError, check_object_count
-from ..structures import Relations
+from ..structures import Relations, Vocabulary
+from ..structures.vocabulary import match_names
 from .heads import GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
 from .pair_sampling import PairSampler, all_pairs, predicate_targets
 from .region_features import RegionFeatures
@@ -35,6 +38,7 @@ class RelationStage(nn.Module):
     def __init__(
         self,
         *,
+        vocabulary: Vocabulary,
         spec: HeadSpec,
         head: RelationHead,
         regions: RegionFeatures | None,
@@ -43,8 +47,11 @@ class RelationStage(nn.Module):
         known_label_rate: float,
         frequency_bias: bool,
         logit_adjustment: float,
+        weights: str = "",
     ) -> None:
         super().__init__()
+        self.vocabulary = vocabulary
+        self.readable_classes = spec.num_classes
         self.spec = spec
         self.head = head
         self.regions = regions
@@ -56,6 +63,8 @@ class RelationStage(nn.Module):
         biased = frequency_bias or head.needs_frequency_bias
         self.frequency_bias = FrequencyBias(spec.num_classes, spec.num_predicates) if biased else None
         self.logit_adjustment = LogitAdjustment(spec.num_predicates, logit_adjustment)
+        if weights:
+            self.load_state_dict(load_file(weights.replace("sgg_d2://", f"{Path(__file__).parents[1]}/")))
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -73,6 +82,8 @@ class RelationStage(nn.Module):
             regress_boxes=node.NODES == "proposals",
         )
         return {
+            "vocabulary": vocabulary,
+            "weights": node.RELATION_WEIGHTS,
             "spec": spec,
             "head": build_relation_head(cfg, spec),
             "regions": regions,
@@ -80,6 +91,7 @@ class RelationStage(nn.Module):
                 pairs_per_image=node.PAIRS_PER_IMAGE,
                 positive_fraction=node.POSITIVE_FRACTION,
                 context_pairs_per_image=node.CONTEXT_PAIRS_PER_IMAGE,
+                self_relations=node.SELF_RELATIONS,
             ),
             "box_transform": Box2BoxTransform(cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS),
             "known_label_rate": node.KNOWN_LABEL_RATE,
@@ -87,8 +99,22 @@ class RelationStage(nn.Module):
             "logit_adjustment": node.LOGIT_ADJUSTMENT,
         }
 
+    def set_extra_classes(self, names: Sequence[str]) -> None:
+        """Name the labels beyond the trained classes. A head that can't read them is told that they are unknown."""
+        trained = self.vocabulary.objects[: self.spec.num_classes]
+        self.vocabulary = replace(self.vocabulary, objects=(*trained, *names))
+        self.readable_classes = len(self.vocabulary.objects if self.head.name_classes(trained, names) else trained)
+
+    def class_indices(self, names: Sequence[str]) -> Tensor:
+        """Each name's label. New names join `vocabulary` as extra classes."""
+        extended = self.vocabulary | Vocabulary(objects=tuple(names))
+        if extended != self.vocabulary:
+            self.set_extra_classes(extended.objects[self.spec.num_classes :])
+        return torch.from_numpy(match_names(names, extended.objects))
+
     def fit_statistics(self, triples: Tensor, counts: Tensor, image_classes: Iterable[Tensor]) -> None:
         """Count the training data: (T, 3) subject, predicate, object, (T,) counts, and each image's classes."""
+        self.set_extra_classes(())
         self.logit_adjustment.fit(triples, counts)
         if self.frequency_bias is not None:
             self.frequency_bias.fit(triples, counts, image_classes)
@@ -130,13 +156,15 @@ class RelationStage(nn.Module):
         for image in nodes:
             check_object_count(len(image), "an image")
         boxes = [image.pred_boxes.tensor for image in nodes]
-        pairs = [all_pairs(len(image), image.device) for image in boxes]
+        pairs = [all_pairs(len(image), image.device, self_pairs=self.sampler.self_relations) for image in boxes]
         graph = self.batch(features, nodes, boxes, pairs)
         results, output = {}, None
         for task, nodes in tasks.items():
             labels = torch.cat([image.pred_classes for image in nodes])
+            if features is None and (labels < 0).any():
+                raise InputError("this model reads no pixels, so every box needs a label")
             # A class that the model never learnt keeps its name in the result, but the head can't read it.
-            graph = replace(graph, labels=labels.masked_fill(labels >= self.spec.num_classes, -1))
+            graph = replace(graph, labels=labels.masked_fill(labels >= self.readable_classes, -1))
             if output is None or self.head.reads_labels:
                 output = self.head(graph)
             results[task] = self._decode(graph, output, -1, nodes, pairs)
@@ -148,7 +176,7 @@ class RelationStage(nn.Module):
         """Relate labelled nodes by their two classes alone: the Schemata paper's PKG."""
         check_object_count(len(nodes), "an image")
         pairs = all_pairs(len(nodes), nodes.pred_classes.device)
-        labels = nodes.pred_classes.masked_fill(nodes.pred_classes >= self.spec.num_classes, -1)
+        labels = nodes.pred_classes.masked_fill(nodes.pred_classes >= self.readable_classes, -1)
         class_pairs, index = labels[pairs].unique(dim=0, return_inverse=True)
         result = Instances(nodes.image_size, **nodes.get_fields())
         result.pred_relations = self._rank(pairs, self.prior(class_pairs)[index], nodes.scores)

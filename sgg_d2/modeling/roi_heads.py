@@ -148,6 +148,12 @@ class SceneGraphROIHeads(ROIHeads):
             nodes.append(given_nodes(image, image.pred_boxes, *labelling))
         return nodes
 
+    def named_nodes(self, detections: Instances, names: list[str]) -> Instances:
+        """The nodes for an outside detector's boxes, whose classes are matched by name."""
+        detections.pred_classes = self.relation_stage.class_indices(names).to(detections.scores.device)
+        detections.pred_boxes.clip(detections.image_size)
+        return self._suppress(detections, detections.pred_boxes, detections.scores)
+
     def _training_nodes(
         self, features: dict[str, Tensor], proposals: list[Instances] | None, targets: list[Instances]
     ) -> list[Instances]:

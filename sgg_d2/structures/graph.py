@@ -47,6 +47,11 @@ class SceneGraph:
             return scores
         return scores * self.object_scores[self.pairs].prod(axis=1)
 
+    def with_relations(
+        self, pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray | None = None
+    ) -> "SceneGraph":
+        return replace(self, pairs=pairs, predicates=predicates, predicate_scores=scores, probabilities=None)
+
     def select_relations(self, rows: np.ndarray | slice) -> "SceneGraph":
         return replace(
             self,
@@ -57,15 +62,17 @@ class SceneGraph:
         )
 
     def select_objects(self, keep: np.ndarray) -> "SceneGraph":
-        """The subgraph on the objects in the (N,) mask `keep`, renumbered."""
-        graph = self.select_relations(keep[self.pairs].all(axis=1))
+        """The subgraph on the objects that `keep` chooses, by a mask or by distinct indices, renumbered."""
+        new_index = np.full(len(self.boxes), -1)
+        new_index[keep] = np.arange(len(self.boxes[keep]))
+        graph = self.select_relations((new_index[self.pairs] >= 0).all(axis=1))
         return replace(
             graph,
             boxes=self.boxes[keep],
             classes=self.classes[keep],
             object_scores=_select(self.object_scores, keep),
             crowd=_select(self.crowd, keep),
-            pairs=(keep.cumsum() - 1)[graph.pairs],
+            pairs=new_index[graph.pairs],
         )
 
 

@@ -1,4 +1,4 @@
-"""Visual Genome as published (Krishna et al., 2017): `scene_graphs.json`, or `relationships.json` with `objects.json`."""
+"""Raw Visual Genome (Krishna et al., 2017): `scene_graphs.json`, or `relationships.json` with `objects.json`."""
 
 from pathlib import Path
 from typing import Any

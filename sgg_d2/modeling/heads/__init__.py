@@ -1,8 +1,11 @@
 """Relation heads: each maps a batch of graphs to logits."""
 
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
+from .contract import check_head
 from .frequency import FrequencyHead
 from .imp import IMPHead
+from .motifs import MotifsHead
+from .pair_mlp import PairMLPHead
 from .schemata import SchemataHead
 
 __all__ = [
@@ -12,7 +15,10 @@ __all__ = [
     "HeadOutput",
     "HeadSpec",
     "IMPHead",
+    "MotifsHead",
+    "PairMLPHead",
     "RelationHead",
     "SchemataHead",
     "build_relation_head",
+    "check_head",
 ]

@@ -5,6 +5,7 @@ C object classes, P predicates. Background is the last class of both kinds.
 """
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -88,6 +89,10 @@ class RelationHead(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         return {key.lower(): value for key, value in cfg.MODEL.SCENE_GRAPH[cls.config_node].items()}
+
+    def name_classes(self, trained: Sequence[str], extra: Sequence[str]) -> bool:
+        """Called before training and testing. Return True to be given `extra` classes, as labels from C up."""
+        return False
 
     def forward(self, graph: GraphBatch) -> HeadOutput:
         raise NotImplementedError

@@ -1,14 +1,18 @@
 """Classification by Attention (Sharifzadeh, Baharlou and Tresp, AAAI 2021)."""
 
+from collections.abc import Sequence
+
 import torch
+from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ..geometry import box_offsets
+from ..geometry import PAIR_GEOMETRY_DIM, box_offsets, pair_geometry
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead
 from .graph_transformer import SLOPE, GraphTransformerLayer, Update
 from .message_ops import Incidence
+from .name_schemata import NameSchemata
 
 
 @RELATION_HEAD_REGISTRY.register()
@@ -19,7 +23,6 @@ class SchemataHead(RelationHead):
     """
 
     config_node = "SCHEMATA"
-    steps_trained: Tensor
 
     def __init__(
         self,
@@ -37,6 +40,10 @@ class SchemataHead(RelationHead):
         union_features: bool = False,
         object_dropout: float = 0.8,
         label_dropout: float = 0.2,
+        full_geometry: bool = False,
+        text_encoder: str = "",
+        text_dim: int = 384,
+        text_noise: float = 0.5,
     ) -> None:
         super().__init__()
         if min(train_passes, test_passes) < 1 or (train_passes == 1) != (test_passes == 1):
@@ -47,15 +54,22 @@ class SchemataHead(RelationHead):
         self.label_dropout = label_dropout
         self.reads_unions = union_features
         self.reads_labels = inject_objects and train_passes > 1
-        self.register_buffer("steps_trained", torch.zeros((), dtype=torch.int64))
 
         self.object_encoder = _encoder(spec.feature_dim, width, object_dropout)
         self.union_encoder = _encoder(spec.feature_dim, width, object_dropout) if union_features else None
-        self.offset_encoder = _encoder(8, 20, 0.1)
+        self.full_geometry = full_geometry
+        geometry_dim, hidden_dim = (PAIR_GEOMETRY_DIM, width) if full_geometry else (8, 20)
+        self.offset_encoder = _encoder(geometry_dim, hidden_dim, 0.1)
         self.offset_scale = nn.Parameter(torch.ones(()))
-        self.geometry_encoder = _encoder(20, width, 0.1)
+        self.geometry_encoder = _encoder(hidden_dim, width, 0.1)
         self.layers = nn.ModuleList(GraphTransformerLayer(width, attention_heads) for _ in range(layers))
-        self.object_schemata = nn.Linear(width, spec.num_classes + 1, bias=False)
+        self.object_schemata: nn.Linear | NameSchemata = (
+            NameSchemata(
+                encoder=text_encoder, text_dim=text_dim, num_classes=spec.num_classes, width=width, noise=text_noise
+            )
+            if text_encoder
+            else nn.Linear(width, spec.num_classes + 1, bias=False)
+        )
         self.predicate_schemata = nn.Linear(width, spec.num_predicates + 1, bias=False)
         if train_passes > 1:
             self.object_assimilation = Update(width, bias=False)
@@ -64,15 +78,23 @@ class SchemataHead(RelationHead):
             if isinstance(module, nn.Linear):
                 nn.init.xavier_normal_(module.weight, gain=nn.init.calculate_gain("leaky_relu", SLOPE))
 
+    def name_classes(self, trained: Sequence[str], extra: Sequence[str]) -> bool:
+        if isinstance(self.object_schemata, NameSchemata):
+            self.object_schemata.name_classes(trained, extra)
+            return True
+        return False
+
     def forward(self, graph: GraphBatch) -> HeadOutput:
         # What is missing is multiplied by zero, not skipped, so that every parameter has a gradient.
         objects = self.object_encoder(graph.object_features) * graph.has_pixels
-        offsets = self.offset_encoder(box_offsets(graph.boxes, graph.pairs)) * self.offset_scale
-        predicates = self.geometry_encoder(offsets) * graph.has_boxes
+        geometry = (
+            pair_geometry(graph.boxes, graph.image_sizes, graph.pairs)
+            if self.full_geometry
+            else box_offsets(graph.boxes, graph.pairs)
+        )
+        predicates = self.geometry_encoder(self.offset_encoder(geometry) * self.offset_scale) * graph.has_boxes
         if self.union_encoder is not None:
             predicates = predicates + self.union_encoder(graph.union_features)[graph.union_index] * graph.has_pixels
-        if self.training and graph.has_pixels:
-            self.steps_trained += 1
         return self.assimilate(objects, predicates, graph)
 
     def assimilate(self, objects: Tensor, predicates: Tensor, graph: GraphBatch) -> HeadOutput:
@@ -82,6 +104,8 @@ class SchemataHead(RelationHead):
         if self.training and not graph.has_pixels:
             labels = labels.masked_fill(torch.rand_like(labels, dtype=torch.float32) < self.label_dropout, -1)
         object_messages, predicate_messages = torch.zeros_like(objects), torch.zeros_like(predicates)
+        schemata = self.object_schemata
+        known = schemata.lookup(labels) if isinstance(schemata, NameSchemata) else schemata.weight.detach()[labels]
         true_objects = None
         if graph.true_labels is not None:
             true_objects = F.one_hot(graph.true_labels, self.object_schemata.out_features)
@@ -98,7 +122,6 @@ class SchemataHead(RelationHead):
                     self.predicate_schemata, output.predicate_logits[-1], graph.true_predicates
                 )
             if index and self.inject_objects:
-                known = self.object_schemata.weight.detach()[labels]
                 object_messages = torch.where(labels[:, None] >= 0, known, object_messages)
             if index:
                 nodes = self.object_assimilation(objects, object_messages)
@@ -110,16 +133,16 @@ class SchemataHead(RelationHead):
         return output
 
     @torch.no_grad()
-    def _message(self, schemata: nn.Linear, logits: Tensor, truth: Tensor | None) -> Tensor:
+    def _message(self, schemata: nn.Linear | NameSchemata, logits: Tensor, truth: Tensor | None) -> Tensor:
         """The schemata weighted by attention. No gradient flows through it, as in the authors' release."""
         attention = logits.float().softmax(dim=1)
         if self.training and truth is not None:
-            rate = self.scheduled_sampling * (self.steps_trained / max(self.ramp_iters, 1)).clamp(max=1)
+            rate = self.scheduled_sampling * min((get_event_storage().iter + 1) / max(self.ramp_iters, 1), 1)
             attention = correct_false_negatives(attention, truth, rate)
         return attention @ schemata.weight
 
 
-def correct_false_negatives(attention: Tensor, truth: Tensor, rate: Tensor | float) -> Tensor:
+def correct_false_negatives(attention: Tensor, truth: Tensor, rate: float) -> Tensor:
     """Scheduled sampling: give a random `rate` of the rows that miss their true class the truth instead."""
     has_class = truth[:, :-1].sum(dim=1, keepdim=True) > 0
     missed = has_class & (truth.gather(1, attention.argmax(dim=1, keepdim=True)) == 0)

@@ -1,0 +1,40 @@
+"""Argument types and flags that several commands share."""
+
+import argparse
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0")
+    return float(text)
+
+
+def probability(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, metavar="DIR", help="a training output folder")
+    parser.add_argument("--head-module", default="", metavar="MODULE", help="the module or .py file of a custom head")
+    parser.add_argument(
+        "--set",
+        nargs=2,
+        action="extend",
+        default=[],
+        dest="settings",
+        metavar=("KEY", "VALUE"),
+        help="change a setting of the model's config; may be repeated",
+    )
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelt out, since names come from files and go to a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,53 @@
+"""`sgg-d2 evaluate`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from .arguments import positive_int
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser("evaluate", help="score a predictions file from any system")
+    parser.add_argument("--gt", required=True, metavar="DATASET", help="the truth: a registered name or a file")
+    parser.add_argument(
+        "--pred", required=True, type=Path, metavar="FILE", help="JSON Lines, or custom_prediction.json"
+    )
+    parser.add_argument("--train", metavar="DATASET", help="the training data, for zero-shot recall")
+    parser.add_argument(
+        "--protocol", choices=("standard", "vrd"), default="standard", help="vrd adds VRD's own metrics"
+    )
+    parser.add_argument(
+        "--resized",
+        nargs=2,
+        type=positive_int,
+        default=(600, 1000),
+        metavar=("MIN", "MAX"),
+        help="the image sizes of the run that wrote a custom_prediction.json (default: 600 1000)",
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write an error analysis")
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..engine.scoring import score_file
+    from ..evaluation import format_results
+
+    if arguments.report and arguments.report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report needs a name that ends in .html, not {arguments.report}")
+    scorer = score_file(
+        arguments.gt,
+        arguments.pred,
+        train=arguments.train,
+        vrd_protocol=arguments.protocol == "vrd",
+        resize=tuple(arguments.resized),
+    )
+    metrics = scorer.metrics()
+    if arguments.report:
+        from ..engine.reporting import write_report
+
+        write_report(arguments.report, arguments.gt, {arguments.pred.name: scorer})
+    print(json.dumps(metrics) if arguments.json else format_results({"percent": metrics}))

@@ -1,0 +1,61 @@
+"""`sgg-d2 predict`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from .arguments import add_model_arguments, positive_float, positive_int, printable, probability
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser("predict", help="make scene graphs for images, folders or videos")
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="for predictions.jsonl and pictures")
+    add_model_arguments(parser)
+    parser.add_argument("--boxes", type=Path, metavar="FILE", help="relate these boxes in place of detecting any")
+    parser.add_argument("--top-k", type=positive_int, metavar="K", help="show and write at most K triplets an image")
+    parser.add_argument(
+        "--threshold", type=probability, metavar="T", help="show and write triplets that score T or more"
+    )
+    parser.add_argument("--fps", type=positive_float, default=1.0, help="video frames to read a second (default: 1)")
+    parser.add_argument("--no-pictures", action="store_true", help="write predictions.jsonl only")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from ..engine.batch_prediction import Options, predict_files
+    from ..engine.configuration import import_head_module
+    from ..engine.predictor import Predictor
+    from ..engine.sources import VIDEO_SUFFIXES, find_inputs
+
+    files, strays = find_inputs(arguments.paths, arguments.output)
+    for stray in strays:
+        print(printable(f"sgg-d2: {stray} is skipped: it is not an image"), file=sys.stderr)
+    if not files:
+        raise InputError(f"there is no image in {', '.join(map(str, arguments.paths))}")
+    import_head_module(arguments.head_module)
+    options = Options(
+        output=arguments.output,
+        boxes=arguments.boxes,
+        top_k=arguments.top_k,
+        threshold=arguments.threshold,
+        pictures=not arguments.no_pictures,
+        frames_per_second=arguments.fps,
+    )
+    results = predict_files(Predictor(arguments.model, arguments.settings), files, options)
+    total = None if any(file.suffix.lower() in VIDEO_SUFFIXES for file in files) else len(files)
+    failures = 0
+    for result in tqdm(results, total=total, unit="image", delay=2, leave=False, disable=None):
+        if isinstance(result, InputError):
+            failures += 1
+            tqdm.write(printable(f"sgg-d2: {result}"), file=sys.stderr)
+            continue
+        lines = [f"  {triplet.score:.2f}  {triplet}" for triplet in result.triplets()]
+        tqdm.write(printable("\n".join([result.graph.file_name, *(lines or ["  no confident triplet"])])))
+    if failures:
+        print(f"sgg-d2: {failures} of the inputs failed; the rest are in {arguments.output}", file=sys.stderr)
+    return int(failures > 0)

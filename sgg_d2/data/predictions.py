@@ -1,0 +1,130 @@
+"""Prediction and box files from any system, and finding the image that each record is about."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from ..errors import InputError, check_object_count
+from ..files import read_json
+from ..structures import SceneGraph, Vocabulary
+from .builder import ClassNames, as_id, from_xyxy, looks_relative
+
+Record = dict[str, Any]
+
+
+def read_records(path: Path) -> Iterator[tuple[str, Record]]:
+    """Each record of a JSON Lines file, one at a time, with the place that messages name.
+
+    A `.json` file may instead hold one record or a list of them.
+    """
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    with path.open("rb") as file:
+        lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
+        for position, (number, line) in enumerate(lines):
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                if position or path.suffix.lower() != ".json":
+                    raise InputError(f"{path}, line {number}: not one JSON record in UTF-8: {error}") from None
+                record = read_json(path)
+                yield from _listed(path, record if isinstance(record, list) else [record])
+                return
+            yield from _listed(path, record) if isinstance(record, list) else [(f"{path}, line {number}", record)]
+
+
+def _listed(path: Path, records: list[Record]) -> list[tuple[str, Record]]:
+    return [(f"{path}, record {number}", record) for number, record in enumerate(records, start=1)]
+
+
+class RecordParser:
+    """Turns records into graphs. Names that `vocabulary` lacks are numbered after its own."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._objects, self._predicates = ClassNames(vocabulary.objects), ClassNames(vocabulary.predicates)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(tuple(self._objects.names), tuple(self._predicates.names))
+
+    def parse(self, where: str, record: Record, *, boxes_only: bool = False) -> SceneGraph:
+        """With `boxes_only`, labels may be absent and relations are not read."""
+        try:
+            graph = self._parse_objects(record, labels_optional=boxes_only)
+            return graph if boxes_only else self._parse_relations(graph, record["relations"])
+        except KeyError as error:
+            raise InputError(f"{where}: the key {error} is missing") from None
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise InputError(f"{where}: {error}") from None
+
+    def _parse_objects(self, record: Record, *, labels_optional: bool) -> SceneGraph:
+        objects = record["objects"]
+        if labels_optional:
+            check_object_count(len(objects), "it")
+        boxes = [from_xyxy(entry["box"]) for entry in objects]
+        for position, (x0, y0, x1, y1) in enumerate(boxes):
+            if x1 < x0 or y1 < y0:
+                raise ValueError(f"the box of object {position} has a negative size; boxes are x0, y0, x1, y1")
+        if boxes and max(map(max, boxes)) < 2 and any(map(looks_relative, boxes)):
+            raise ValueError("the boxes are in 0..1; they must be in pixels")
+        classes = [
+            -1 if labels_optional and entry.get("label") is None else self._objects.index(entry["label"])
+            for entry in objects
+        ]
+        return SceneGraph(
+            image_id=as_id(record["image_id"]) if record.get("image_id") is not None else "",
+            file_name=str(record.get("file_name") or ""),
+            width=round(float(record.get("width") or 0)),
+            height=round(float(record.get("height") or 0)),
+            boxes=np.array(boxes, dtype=np.float64).reshape(-1, 4),
+            classes=np.array(classes, dtype=np.int64),
+            object_scores=_scores(objects),
+        )
+
+    def _parse_relations(self, graph: SceneGraph, relations: list[Record]) -> SceneGraph:
+        ends = np.array([(entry["subject"], entry["object"]) for entry in relations], dtype=np.float64).reshape(-1, 2)
+        if not (valid := (ends >= 0) & (ends < len(graph.boxes)) & (ends == ends.round())).all():
+            position = int(np.argmin(valid.all(axis=1)))
+            raise ValueError(f"relation {position} names an object that is not among the {len(graph.boxes)} listed")
+        predicates = np.array([self._predicates.index(entry["predicate"]) for entry in relations], dtype=np.int64)
+        return graph.with_relations(ends.astype(np.int64), predicates, _scores(relations))
+
+
+def _scores(entries: list[Record]) -> np.ndarray:
+    if len({"score" in entry for entry in entries}) > 1:
+        raise KeyError("score")
+    scores = np.array([entry.get("score", 1.0) for entry in entries], dtype=np.float64)
+    if not ((scores >= 0) & np.isfinite(scores)).all():
+        raise ValueError("scores must be finite and not negative: they are multiplied, as probabilities")
+    return scores
+
+
+class FileNameIndex:
+    """Finds paths by how they end, so that "a.jpg", "photos\\a.jpg" and "/data/photos/a.jpg" can meet."""
+
+    def __init__(self, file_names: Iterable[str]) -> None:
+        self._by_name: dict[str, list[tuple[int, tuple[str, ...]]]] = defaultdict(list)
+        for position, file_name in enumerate(file_names):
+            if parts := _reversed_parts(file_name):
+                self._by_name[parts[0]].append((position, parts))
+
+    def find(self, file_name: str) -> list[int]:
+        """The positions of the paths that share the longest ending with `file_name`."""
+        wanted = _reversed_parts(file_name)
+        found = self._by_name.get(wanted[0], []) if wanted else []
+        for depth in range(1, len(wanted) + 1):
+            closer = [entry for entry in found if entry[1][depth : depth + 1] == wanted[depth : depth + 1]]
+            # Failing that, a path that simply stops here fits better than one in another folder.
+            found = closer or [entry for entry in found if len(entry[1]) == depth] or found
+            if not closer:
+                break
+        return [position for position, _ in found]
+
+
+def _reversed_parts(file_name: str) -> tuple[str, ...]:
+    return PurePosixPath(normalize("NFC", file_name).replace("\\", "/")).parts[::-1]

@@ -1,0 +1,100 @@
+"""Pretrained models from the Hugging Face hub or a folder: an object detector and a text encoder."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..errors import InputError
+
+
+def _load(auto_class: str, name: str, **options: Any) -> Any:
+    """`from_pretrained`, asking the network only for what is not cached, and running no code from the model."""
+    try:
+        import transformers
+    except ModuleNotFoundError:
+        raise InputError(f"{name} needs the starter extra: pip install '.[starter]' in sgg_d2's folder") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder = name if Path(name).is_dir() else _download(name)
+    try:
+        return getattr(transformers, auto_class).from_pretrained(folder, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name} can't be loaded: {' '.join(str(error).split())}") from None
+
+
+@cache
+def _download(name: str) -> str:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    files = ("config.json", "model.safetensors")
+    try:
+        if not all(isinstance(try_to_load_from_cache(name, file), str) for file in files):
+            for file in files:
+                hf_hub_download(name, file)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name} is not cached and can't be downloaded ({type(error).__name__}). On a machine with a network, "
+            f"run `hf download {name} --local-dir DIR`; then name DIR in its place in the config"
+        ) from None
+    return name
+
+
+def embed_names(encoder: str, names: Sequence[str]) -> Tensor:
+    """(len(names), D) unit vectors: the mean of each name's tokens, as sentence-transformers pools them."""
+    tokenizer, model = _text_model(encoder)
+    tokens = tokenizer(list(names), padding=True, truncation=True, return_tensors="pt")
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        states = model(**tokens).last_hidden_state
+    return F.normalize((states * tokens["attention_mask"][..., None]).sum(dim=1), dim=1)
+
+
+@cache
+def _text_model(name: str) -> tuple[Any, Any]:
+    return _load("AutoTokenizer", name), _load("AutoModel", name, use_safetensors=True)
+
+
+class HubDetector:
+    """A `transformers` object detector, loaded at its first use. It is no part of a checkpoint."""
+
+    def __init__(self, name: str, *, score_threshold: float, input_format: str) -> None:
+        self.name = name
+        self.score_threshold = score_threshold
+        self._channel_order = [2, 1, 0] if input_format == "BGR" else [0, 1, 2]
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any]:
+        model = _load("AutoModelForObjectDetection", self.name, use_safetensors=True)
+        return _load("AutoImageProcessor", self.name), model.to(memory_format=torch.channels_last)
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        """By the detector's own label numbers, without the ones that it leaves unused."""
+        return {number: name for number, name in self._parts[1].config.id2label.items() if name != "N/A"}
+
+    def __call__(self, image: Tensor, device: torch.device) -> tuple[Instances, list[str]]:
+        """`pred_boxes` and `scores` for a (3, H, W) model input, with each box's class name."""
+        processor, model = self._parts
+        size = tuple(image.shape[1:])
+        inputs = processor(
+            images=image[self._channel_order].byte(),
+            return_tensors="pt",
+            input_data_format="channels_first",
+            **self._resizing(processor),
+        )
+        outputs = model.to(device)(**inputs.to(device))
+        found = processor.post_process_object_detection(outputs, self.score_threshold, [size])[0]
+        names = [self.class_names.get(number) for number in found["labels"].tolist()]
+        detections = Instances(size, pred_boxes=Boxes(found["boxes"].float()), scores=found["scores"].float())
+        named = torch.tensor([name is not None for name in names], dtype=torch.bool, device=device)
+        return detections[named], list(filter(None, names))
+
+    @staticmethod
+    def _resizing(processor: Any) -> dict[str, bool]:
+        # INPUT.MIN_SIZE_TEST has set the size already, unless the detector works at one size only.
+        return {"do_resize": False} if processor.size.get("shortest_edge") else {}

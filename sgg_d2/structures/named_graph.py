@@ -1,0 +1,115 @@
+"""A scene graph together with its names: what people read, and what is exported."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .boxes import box_iou
+from .graph import SceneGraph
+from .vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import networkx
+
+# Two boxes of one class that overlap this much show one object.
+_SAME_OBJECT_IOU = 0.6
+
+
+class Triplet(NamedTuple):
+    subject: str
+    predicate: str
+    object: str
+    score: float
+
+    def __str__(self) -> str:
+        return f"{self.subject} - {self.predicate} - {self.object}"
+
+
+@dataclass(frozen=True)
+class NamedGraph:
+    graph: SceneGraph
+    vocabulary: Vocabulary
+
+    def labels(self) -> list[str]:
+        return [self.vocabulary.objects[index] for index in self.graph.classes.tolist()]
+
+    def object_names(self) -> list[str]:
+        """The labels, numbered where several objects share one: "person 1", "person 2", "horse"."""
+        labels = self.labels()
+        return [
+            f"{label} {labels[: index + 1].count(label)}" if labels.count(label) > 1 else label
+            for index, label in enumerate(labels)
+        ]
+
+    def predicate_names(self) -> list[str]:
+        return [self.vocabulary.predicates[index] for index in self.graph.predicates.tolist()]
+
+    def triplets(self) -> list[Triplet]:
+        """Each relation in words. Its score is the predicate's probability times both object scores."""
+        names = self.object_names()
+        rows = zip(self.graph.pairs.tolist(), self.predicate_names(), self.graph.triplet_scores().tolist(), strict=True)
+        return [Triplet(names[subject], predicate, names[end], score) for (subject, end), predicate, score in rows]
+
+    def confident(self, top_k: int, threshold: float) -> "NamedGraph":
+        """The best `top_k` triplets that reach `threshold`, with just their objects.
+
+        Two objects get one triplet between them, in either direction, however many boxes were found on each.
+        """
+        graph, scores = self.graph, self.graph.triplet_scores()
+        same = (box_iou(graph.boxes, graph.boxes) >= _SAME_OBJECT_IOU) & (graph.classes[:, None] == graph.classes)
+        first_box = same.argmax(axis=1) if len(same) else graph.classes
+        chosen: dict[frozenset[int], int] = {}
+        for row in np.argsort(-scores, kind="stable").tolist():
+            if len(chosen) >= top_k or scores[row] < threshold:
+                break
+            ends = frozenset(first_box[graph.pairs[row]].tolist())
+            if len(ends) == len(set(graph.pairs[row].tolist())):
+                chosen.setdefault(ends, row)
+        graph = graph.select_relations(np.array(list(chosen.values()), dtype=np.int64))
+        return replace(self, graph=graph.select_objects(np.unique(graph.pairs)))
+
+    def to_record(self) -> dict[str, Any]:
+        """One line of a predictions file."""
+        graph = self.graph
+        object_scores, predicate_scores = (
+            [1.0] * count if scores is None else [float(f"{score:.7g}") for score in scores.tolist()]
+            for scores, count in ((graph.object_scores, len(graph.boxes)), (graph.predicate_scores, len(graph.pairs)))
+        )
+        objects = zip(graph.boxes.astype(np.float64).round(2).tolist(), self.labels(), object_scores, strict=True)
+        relations = zip(graph.pairs.tolist(), self.predicate_names(), predicate_scores, strict=True)
+        return {
+            "image_id": graph.image_id,
+            "file_name": graph.file_name,
+            "width": graph.width,
+            "height": graph.height,
+            "objects": [{"box": box, "label": label, "score": score} for box, label, score in objects],
+            "relations": [
+                {"subject": subject, "predicate": predicate, "object": end, "score": score}
+                for (subject, end), predicate, score in relations
+            ],
+        }
+
+    def to_networkx(self) -> "networkx.MultiDiGraph":
+        """Nodes are object indices with `label`, `box` and `score`; edges have `predicate` and `score`."""
+        import networkx
+
+        record, result = self.to_record(), networkx.MultiDiGraph()
+        result.add_nodes_from(enumerate(record["objects"]))
+        for relation in record["relations"]:
+            result.add_edge(relation.pop("subject"), relation.pop("object"), **relation)
+        return result
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        nodes = [f"  n{index} [label={_dot_text(name)}];" for index, name in enumerate(self.object_names())]
+        edges = [
+            f"  n{subject} -> n{end} [label={_dot_text(name)}];"
+            for (subject, end), name in zip(self.graph.pairs.tolist(), self.predicate_names(), strict=True)
+        ]
+        return "\n".join(["digraph scene {", "  rankdir=LR;", "  node [shape=box];", *nodes, *edges, "}", ""])
+
+
+def _dot_text(text: str) -> str:
+    # Graphviz reads backslash escapes and character entities inside quoted labels.
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'

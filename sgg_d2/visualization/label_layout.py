@@ -1,0 +1,48 @@
+"""Placing labels on a picture so that they don't pile up. All lengths are in drawn pixels."""
+
+import numpy as np
+
+_GRID = np.stack(np.meshgrid(np.linspace(0.08, 0.92, 7), np.linspace(0.08, 0.92, 7)), axis=-1).reshape(-1, 2)
+_RING = np.stack(np.meshgrid(np.arange(-3, 4), np.arange(-4, 5)), axis=-1).reshape(-1, 2)
+# Room for an arrow with a predicate on it.
+_ARROW_LENGTH = 150
+
+
+class LabelLayout:
+    """Puts each label at the cheapest of its candidate places. Covering an earlier label costs the most."""
+
+    def __init__(self, width: float, height: float) -> None:
+        self._limit = np.array([width, height])
+        self._centres, self._sizes = np.zeros((0, 2)), np.zeros((0, 2))
+
+    def place_objects(self, boxes: np.ndarray, sizes: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """(N, 2) centres: in or beside each box, clear of smaller boxes, and an arrow's length from neighbours."""
+        extents = boxes[:, 2:] - boxes[:, :2]
+        order = np.argsort(extents.prod(axis=1), kind="stable")
+        centres = np.full((len(boxes), 2), np.inf)
+        for rank, index in enumerate(order):
+            low, high = boxes[index, :2], boxes[index, 2:]
+            middle = (low + high) / 2
+            places = np.vstack([low + _GRID * extents[index], middle + _RING * (sizes[index] * [0.4, 1.1])])
+            outside = np.linalg.norm(places - places.clip(low, high), axis=1)
+            smaller = boxes[order[:rank]]
+            covering = ((places[:, None] > smaller[:, :2]) & (places[:, None] < smaller[:, 2:])).all(axis=2).any(axis=1)
+            neighbours = centres[pairs[(pairs == index).any(axis=1)].ravel()]
+            crowding = (_ARROW_LENGTH - np.linalg.norm(places[:, None] - neighbours, axis=2)).clip(min=0).sum(axis=1)
+            cost = 3 * outside + 40 * covering + crowding + 0.15 * np.linalg.norm(places - middle, axis=1)
+            centres[index] = self._place(places, cost, sizes[index])
+        return centres
+
+    def place_on_curve(self, points: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """A centre on or near the (K, 2) `points` of an arrow, as close to their middle as there is room."""
+        shifts = _RING * (size * [0.3, 0.6])
+        cost = np.abs(np.linspace(-15, 15, len(points)))[:, None] + np.linalg.norm(shifts, axis=1)
+        return self._place((points[:, None] + shifts).reshape(-1, 2), cost.ravel(), size)
+
+    def _place(self, places: np.ndarray, cost: np.ndarray, size: np.ndarray) -> np.ndarray:
+        inside = np.minimum(np.maximum(places, size / 2), self._limit - size / 2)
+        overlap = ((size + self._sizes) / 2 + 2 - np.abs(inside[:, None] - self._centres)).clip(min=0).prod(axis=2)
+        cost = cost + np.linalg.norm(inside - places, axis=1) + (overlap + 1000 * (overlap > 0)).sum(axis=1)
+        centre = inside[cost.argmin()]
+        self._centres, self._sizes = np.vstack([self._centres, centre]), np.vstack([self._sizes, size])
+        return centre

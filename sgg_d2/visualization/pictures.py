@@ -1,0 +1,52 @@
+"""The picture files written for one graph."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from ..files import replacing, write_text
+from ..structures import NamedGraph, SceneGraph
+from .node_link import draw_node_link
+from .overlay import SceneGraphVisualizer
+
+PICTURE_SUFFIXES = (".overlay.jpg", ".graph.png", ".dot")
+_LONG_SIDE = 900
+
+
+def fit_for_drawing(pixels: np.ndarray) -> np.ndarray:
+    """The image at the size at which labels are legible and leave it visible."""
+    height, width = pixels.shape[:2]
+    return np.asarray(Image.fromarray(pixels).resize(_drawing_size(width, height), reducing_gap=2))
+
+
+def blank_picture(graph: SceneGraph) -> np.ndarray:
+    """A stand-in for an absent image. A graph with no size is given that of its boxes."""
+    if not graph.width:
+        graph.width, graph.height = np.ceil(graph.boxes[:, 2:].max(axis=0, initial=1)).astype(int).tolist()
+    width, height = _drawing_size(graph.width, graph.height)
+    return np.full((height, width, 3), 120, np.uint8)
+
+
+def save_pictures(graph: NamedGraph, picture: np.ndarray, folder: Path, stem: str) -> None:
+    overlay, node_link, dot = (folder / f"{stem}{suffix}" for suffix in PICTURE_SUFFIXES)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        _save(SceneGraphVisualizer(picture).draw_graph(graph).fig, overlay, format="JPEG", quality=90)
+        _save(draw_node_link(graph), node_link, format="PNG", compress_level=1)
+    write_text(dot, graph.to_dot())
+
+
+def _drawing_size(width: int, height: int) -> tuple[int, int]:
+    scale = _LONG_SIDE / max(width, height)
+    return max(round(width * scale), 1), max(round(height * scale), 1)
+
+
+def _save(figure: Figure, path: Path, **options: Any) -> None:
+    canvas: Any = figure.canvas
+    canvas.draw()
+    with replacing(path) as scratch:
+        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(scratch, **options)
