@@ -11,25 +11,12 @@ from detectron2.modeling import build_box_head
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from .pooler import SeparableROIPooler
+from .pooler import build_pooler
 
 # Boxes pooled at once, and boxes embedded at once. Pooling wants a chunk that stays in the CPU's cache;
 # an embedder wants one large enough to repay reading its weights.
 _POOL_CHUNK = 32
 _EMBED_CHUNK = 640
-
-
-def build_pooler(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> tuple[SeparableROIPooler, ShapeSpec]:
-    """The pooler that MODEL.ROI_BOX_HEAD describes, and the shape of what it returns."""
-    shapes = [input_shape[name] for name in cfg.MODEL.ROI_HEADS.IN_FEATURES]
-    size = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
-    pooler = SeparableROIPooler(
-        output_size=size,
-        scales=tuple(1 / shape.stride for shape in shapes),
-        sampling_ratio=cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO,
-        pooler_type=cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE,
-    )
-    return pooler, ShapeSpec(channels=shapes[0].channels, height=size, width=size)
 
 
 def distinct_unions(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..structures import Relations
 from .backbone import is_trainable
-from .region_features import build_pooler
+from .pooler import build_pooler
 from .relation_stage import Features, RelationStage
 
 

@@ -1,0 +1,72 @@
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from detectron2.utils.logger import setup_logger
+from helpers import TINY, flat
+
+from sgg_d2.cli import main
+from sgg_d2.data.shapes import write_scenes
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    torch.manual_seed(0)
+    np.random.seed(0)
+    monkeypatch.chdir(tmp_path)
+    yield
+    reset_logging()
+
+
+def reset_logging():
+    """Undo `setup_logger`, which a training run in this process has called."""
+    setup_logger.cache_clear()
+    for name in ("detectron2", "fvcore", "sgg_d2"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate, logger.level = [], True, logging.NOTSET
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `sgg-d2` in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        reset_logging()
+        return Run(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes"), count=5, seed=0)
+
+
+@pytest.fixture(scope="session")
+def train_command(scenes):
+    """The arguments that train a tiny model on `scenes` into `output`."""
+
+    def command(output, *flags, **settings):
+        data = {"DATASETS.TRAIN": scenes, "DATASETS.TEST": scenes, "OUTPUT_DIR": output}
+        return ["train", "--config-file", "demo", *flags, *flat(TINY | data | settings)]
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory, train_command):
+    folder = tmp_path_factory.mktemp("model")
+    assert main(train_command(folder, **{"SOLVER.MAX_ITER": 30, "MODEL.SCENE_GRAPH.IMP.LABELS": True})) == 0
+    reset_logging()
+    return folder

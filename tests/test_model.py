@@ -1,0 +1,231 @@
+"""The whole model, for every head and every source of nodes."""
+
+import copy
+
+import pytest
+import torch
+from detectron2.modeling import build_model
+from detectron2.structures import Instances
+from helpers import DEVICES, backward, random_input, tiny_config, tiny_model
+
+from sgg_d2 import InputError, Relations
+from sgg_d2.modeling import RELATION_HEAD_REGISTRY
+from sgg_d2.modeling.pair_sampling import PairSampler
+
+HEADS = [name for name, _ in RELATION_HEAD_REGISTRY]
+SETUPS = [{"HEAD": head} for head in HEADS] + [
+    {"NODES": "proposals", "IMP.LABELS": True, "FREQUENCY_BIAS": True},
+    {"NODES": "detections", "RELABEL_DETECTIONS": True},
+    {"NODES": "proposals", "HEAD": "SchemataHead"},
+]
+every_setup = pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: "-".join(map(str, setup.values())))
+
+
+def contents(instances):
+    relations = instances.pred_relations
+    return (
+        instances.pred_boxes.tensor,
+        instances.pred_classes,
+        instances.scores,
+        relations.pairs,
+        relations.probabilities,
+    )
+
+
+@every_setup
+def test_predictions_never_read_what_the_task_withholds(setup):
+    model, item = tiny_model(setup).eval(), random_input(5)
+    other_predicates, other_labels, other_boxes = (copy.deepcopy(item) for _ in range(3))
+    other_predicates["instances"].gt_relations = random_input(5, 9)["instances"].gt_relations
+    other_labels["instances"].gt_classes = (item["instances"].gt_classes + 1) % 4
+    other_boxes["instances"] = random_input(2)["instances"]
+    original = model([item])[0]
+    for changed, tasks in (
+        (other_predicates, ["predcls", "sgcls", "instances"]),
+        (other_labels, ["sgcls", "instances"]),
+        (other_boxes, ["instances"]),
+    ):
+        output = model([changed])[0]
+        for task in tasks:
+            torch.testing.assert_close(contents(output[task]), contents(original[task]), atol=0, rtol=0)
+    assert len(original["instances"].pred_relations.pairs) > 0
+
+
+@every_setup
+@pytest.mark.parametrize("sizes", [[(4, 3), (1, 0)], [(4, 0)], [(1, 0)], [(0, 0)]], ids=str)
+def test_any_batch_gives_finite_losses_and_a_gradient_for_every_parameter(setup, sizes):
+    model = tiny_model(setup)
+    losses = backward(model, [random_input(*size) for size in sizes])
+    assert all(loss.isfinite() for loss in losses.values())
+    lacking = [
+        name
+        for name, p in model.named_parameters()
+        if p.requires_grad and (p.grad is None or not p.grad.isfinite().all())
+    ]
+    assert lacking == []
+
+
+def test_a_batch_in_which_no_proposal_matches_trains_on_background_alone():
+    model = tiny_model(
+        {"NODES": "proposals"},
+        **{"MODEL.ROI_HEADS.PROPOSAL_APPEND_GT": False, "MODEL.ROI_HEADS.IOU_THRESHOLDS": [0.999]},
+    )
+    seen = []
+    model.roi_heads.relation_stage.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    losses = backward(model, [random_input(4)])
+    assert losses["loss_node_box"] == 0
+    assert (seen[0].true_predicates[:, -1] == 1).all()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+@every_setup
+@pytest.mark.parametrize("count", [0, 1])
+def test_too_few_boxes_give_an_empty_graph_of_the_right_types(setup, count):
+    output = tiny_model(setup).eval()([random_input(count)])[0]
+    for task in ("predcls", "sgcls"):
+        relations = output[task].pred_relations
+        assert len(output[task]) == count
+        assert (relations.pairs.shape, relations.pairs.dtype) == ((0, 2), torch.int64)
+        assert (relations.probabilities.shape, relations.scores.dtype) == ((0, 3), torch.float32)
+
+
+def test_no_detection_gives_an_empty_graph():
+    output = tiny_model(**{"MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0.999}).eval()([random_input(3)])[0]["instances"]
+    assert (len(output), output.pred_relations.pairs.shape) == (0, (0, 2))
+
+
+@every_setup
+def test_each_image_in_a_batch_gets_the_result_it_gets_alone(setup):
+    model = tiny_model(setup).eval()
+    items = [random_input(4), random_input(3, size=(80, 48)), random_input(2)]
+    for item, together in zip(items, model(items), strict=True):
+        alone = model([item])[0]
+        for task in ("predcls", "sgcls"):
+            boxes, classes, scores, _, probabilities = contents(together[task])
+            torch.testing.assert_close((boxes, classes, scores), contents(alone[task])[:3])
+            torch.testing.assert_close(probabilities.sort(dim=0)[0], contents(alone[task])[4].sort(dim=0)[0])
+
+
+def test_tasks_that_share_boxes_each_scale_them_once_and_keep_degenerate_ones():
+    item = random_input(3)
+    item["instances"].gt_boxes.tensor[1] = torch.tensor([5, 5, 5, 200])
+    expected = item["instances"].gt_boxes.tensor * 2
+    output = tiny_model().eval()([item])[0]
+    torch.testing.assert_close([output[task].pred_boxes.tensor for task in ("predcls", "sgcls")], [expected] * 2)
+    assert torch.equal(output["predcls"].pred_classes, item["instances"].gt_classes)
+
+
+def test_given_boxes_keep_the_labels_and_scores_that_come_with_them():
+    model, item = tiny_model().eval(), random_input(3)
+    given = Instances(
+        (64, 96),
+        pred_boxes=item.pop("instances").gt_boxes,
+        pred_classes=torch.tensor([2, -1, 9]),
+        scores=torch.tensor([0.5, 1, 0.25]),
+    )
+    result = model.inference([item], [given])[0]["instances"]
+    assert result.pred_classes[[0, 2]].tolist() == [2, 9]
+    assert result.scores[[0, 2]].tolist() == [0.5, 0.25]
+    assert 0 <= result.pred_classes[1] < 4
+    assert len(result.pred_relations.pairs) == 6
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("head", HEADS)
+def test_mixed_precision_with_80_objects_and_large_logits_stays_finite(head, device):
+    model = tiny_model({"HEAD": head, "CONTEXT_PAIRS_PER_IMAGE": 6400}, **{"MODEL.DEVICE": device})
+    with torch.no_grad():
+        for name, parameter in model.roi_heads.relation_stage.named_parameters():
+            parameter *= 300 if "attention" in name or "classifier" in name else 1
+    with torch.autocast(device):
+        losses = backward(model, [random_input(80, 40)])
+        output = model.eval()([random_input(80)])[0]
+    assert all(loss.isfinite() for loss in losses.values())
+    assert all(result.pred_relations.probabilities.isfinite().all() for result in output.values())
+
+
+def test_300_boxes_train_within_the_pair_budget_and_501_are_refused():
+    model, edges = tiny_model({"PAIRS_PER_IMAGE": 64, "CONTEXT_PAIRS_PER_IMAGE": 100}), []
+    model.roi_heads.relation_stage.head.register_forward_pre_hook(lambda _, arguments: edges.append(arguments[0]))
+    backward(model, [random_input(300, 500)])
+    targets = edges[0].true_predicates
+    assert (len(targets), targets.sum().round(), targets[:, :-1].sum().round()) == (100, 64, 16)
+    assert len(model.eval()([random_input(300)])[0]["predcls"].pred_relations.pairs) == 300 * 299
+    with pytest.raises(InputError, match="501 objects; the limit is 500"):
+        model([random_input(501)])
+
+
+def test_a_pair_with_several_predicates_teaches_each_of_them():
+    relations = Relations(3, torch.tensor([[0, 1], [0, 1], [0, 1], [2, 2]]), torch.tensor([0, 0, 1, 1]))
+    sampler = PairSampler(pairs_per_image=16, positive_fraction=0.5, context_pairs_per_image=0, self_relations=False)
+    pairs, targets = sampler(relations, 2)
+    by_pair = dict(zip(map(tuple, pairs.tolist()), targets.tolist(), strict=True))
+    assert by_pair.pop((0, 1)) == pytest.approx([2 / 3, 1 / 3, 0])
+    assert by_pair == {pair: [0, 0, 1] for pair in [(0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]}
+
+
+def test_the_frequency_head_gives_the_counted_probabilities():
+    model = tiny_model({"HEAD": "FrequencyHead"}).eval()
+    stage = model.roi_heads.relation_stage
+    stage.fit_statistics(torch.tensor([[0, 2, 1], [0, 1, 1]]), torch.tensor([3.0, 1.0]), [torch.tensor([0, 0, 1])])
+    # Background is one more than the two ordered pairs of those classes.
+    assert stage.prior(torch.tensor([[0, 1]]))[0].tolist() == pytest.approx([0, 1 / 7, 3 / 7, 3 / 7], abs=2e-3)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_logit_adjustment_divides_by_frequency_and_keeps_how_related_a_pair_is(head):
+    item, found = random_input(2), []
+    for strength in (0.0, 1.0):
+        model = tiny_model({"HEAD": head, "LOGIT_ADJUSTMENT": strength}).eval()
+        model.roi_heads.relation_stage.logit_adjustment.counts += torch.tensor([99, 9, 1])
+        relations = model([item])[0]["predcls"].pred_relations
+        found.append(relations.probabilities[relations.pairs[:, 0] == 0][0])
+    expected = found[0] / torch.tensor([100, 10, 2])
+    torch.testing.assert_close(found[1], expected / expected.sum() * found[0].sum())
+
+
+def test_each_pass_is_reported_on_request():
+    model = tiny_model({"HEAD": "SchemataHead", "SCHEMATA.TEST_PASSES": 8}, **{"TEST.EACH_STEP": True}).eval()
+    output = model([random_input(3)])[0]
+    assert {f"{task}/step{step}" for task in ("predcls", "sgcls", "sgdet") for step in range(1, 9)} < set(output)
+    torch.testing.assert_close(contents(output["sgcls/step8"]), contents(output["sgcls"]))
+    assert not torch.equal(output["sgcls/step1"].scores, output["sgcls"].scores)
+
+
+def test_a_frozen_detector_stays_asleep_and_unchanged():
+    model = tiny_model({"FREEZE_DETECTOR": True, "NODES": "detections"})
+    before = copy.deepcopy(model.state_dict())
+    model.eval().train()
+    assert set(backward(model, [random_input(3)])) == {"loss_object", "loss_predicate"}
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert all("relation_stage" in name for name, parameter in model.named_parameters() if parameter.requires_grad)
+
+
+def test_a_stock_detectors_weights_fill_the_box_head_and_both_embedders():
+    stock = build_model(
+        tiny_config(**{"MODEL.META_ARCHITECTURE": "GeneralizedRCNN", "MODEL.ROI_HEADS.NAME": "StandardROIHeads"})
+    )
+    model = tiny_model()
+    assert model.load_state_dict(stock.state_dict(), strict=False).unexpected_keys == []
+    regions = model.roi_heads.relation_stage.regions
+    for part in (model.roi_heads.box_head, regions.object_embedder, regions.union_embedder):
+        torch.testing.assert_close(part.state_dict(), stock.roi_heads.box_head.state_dict())
+    with pytest.raises(InputError, match="not a trained model"):
+        model.eval()([random_input(2)])
+
+
+def test_detectron2s_own_pyramid_backbone_works():
+    levels = ["p2", "p3", "p4", "p5"]
+    settings = {
+        "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
+        "MODEL.RESNETS.DEPTH": 18,
+        "MODEL.RESNETS.RES2_OUT_CHANNELS": 64,
+        "MODEL.RESNETS.OUT_FEATURES": ["res2", "res3", "res4", "res5"],
+        "MODEL.FPN.IN_FEATURES": ["res2", "res3", "res4", "res5"],
+        "MODEL.FPN.OUT_CHANNELS": 16,
+        "MODEL.RPN.IN_FEATURES": levels,
+        "MODEL.ROI_HEADS.IN_FEATURES": levels,
+    }
+    model = tiny_model(**settings)
+    assert backward(model, [random_input(3), random_input(2)])["loss_predicate"].isfinite()
+    assert len(model.eval()([random_input(12)])[0]["sgcls"].pred_relations.pairs) == 132
