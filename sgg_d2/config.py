@@ -165,6 +165,7 @@ def _add_head_keys(graph: CfgNode) -> None:
     pair_mlp = graph.PAIR_MLP = CfgNode()
     pair_mlp.WIDTH = 256
     pair_mlp.LABEL_DIM = 64
+    pair_mlp.LABEL_STD = 0.1
     pair_mlp.DROPOUT = 0.3
     # The shares of labels, and of whole images' visual features, that predicate training does without.
     pair_mlp.LABEL_DROPOUT = 0.1

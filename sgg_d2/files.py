@@ -51,6 +51,8 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        raise OSError(f"{path} could not be written: {error.strerror or error}") from error
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from ..errors import InputError
+from ..errors import one_line
 from . import data, evaluate, predict, prior, train
 from .arguments import printable
 
@@ -19,8 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     try:
         return arguments.run(arguments) or 0
-    except (InputError, OSError, FloatingPointError) as error:
-        print(printable(f"sgg-d2: {error}"), file=sys.stderr)
+    except Exception as error:
+        if (message := one_line(error)) is None:
+            raise
+        print(printable(f"sgg-d2: {message}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("sgg-d2: interrupted", file=sys.stderr)

@@ -1,12 +1,11 @@
 """Image files: upright RGB pixels, their sizes, and whether they agree with their annotations."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from tqdm import tqdm
 
 from ..errors import MAX_IMAGE_PIXELS, InputError
@@ -25,9 +24,9 @@ _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 def _open(path: str | Path) -> Iterator[Image.Image]:
     too_large = f"{path} is larger than the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=_FORMATS)
-        with image:
+        # Given a path, Pillow maps a TIFF into memory and then misreads its rotation.
+        with open(path, "rb") as file:
+            image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise InputError(too_large)
             yield image
@@ -35,6 +34,8 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
         raise InputError(too_large) from None
     except FileNotFoundError:
         raise InputError(f"{path}: no such image") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{path} can't be read as an image: it is not {', '.join(_FORMATS)}") from None
     except (OSError, SyntaxError) as error:
         raise InputError(f"{path} can't be read as an image: {error}") from None
 

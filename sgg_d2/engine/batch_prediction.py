@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..evaluation.matching import TOP_K, best_triplets
 from ..evaluation.support import is_support_vocabulary, support_graph
 from ..structures import NamedGraph, Vocabulary
-from ..visualization import PICTURE_SUFFIXES, Gallery, fit_for_drawing, save_pictures
+from ..visualization import Gallery, fit_for_drawing, save_pictures
 from .predictor import Predictor
 from .sources import OutputNames, Source, iterate_sources
 
@@ -61,9 +61,7 @@ def predict_files(predictor: Predictor, files: Sequence[Path], options: Options)
         return _Loaded(source, item, fit_for_drawing(pixels) if options.pictures else None)
 
     options.output.mkdir(parents=True, exist_ok=True)
-    sources = iterate_sources(
-        files, OutputNames(options.output, PICTURE_SUFFIXES, protected), options.frames_per_second
-    )
+    sources = iterate_sources(files, OutputNames(options.output, protected), options.frames_per_second)
     batch_size = _GPU_BATCH if predictor.model.device.type == "cuda" else 1
     mode = "w"
     with ThreadPoolExecutor(2) as pool, Gallery(options.output / GALLERY_FILE) as gallery:

@@ -13,7 +13,7 @@ from ..data.formats import coco
 from ..data.images import check_images
 from ..errors import InputError
 from ..structures import NamedGraph, Vocabulary
-from ..visualization import PICTURE_SUFFIXES, Gallery, blank_picture, fit_for_drawing, save_pictures
+from ..visualization import Gallery, blank_picture, fit_for_drawing, save_pictures
 from .sources import OutputNames
 
 
@@ -50,7 +50,7 @@ def convert_dataset(name: str, destination: Path, *, top_objects: int | None, to
 def show_dataset(name: str, output: Path, *, limit: int) -> int:
     """Draw the first `limit` graphs, on a blank where the image is absent, and return how many were drawn."""
     dataset = load_dataset(name)
-    names = OutputNames(output, PICTURE_SUFFIXES, [Path(graph.file_name) for graph in dataset.graphs])
+    names = OutputNames(output, [Path(graph.file_name) for graph in dataset.graphs])
     absent = {graph.image_id for graph in dataset.graphs[:limit] if not Path(graph.file_name).exists()}
     graphs, dataset.graphs = (
         dataset.graphs[:limit],

@@ -17,7 +17,7 @@ from detectron2.utils.file_io import PathManager
 from detectron2.utils.logger import setup_logger
 
 from ..config import get_vocabulary, set_vocabulary
-from ..errors import InputError
+from ..errors import EXPECTED_ERRORS, InputError
 from .checkpoint import Checkpointer, checkpoint_vocabulary
 from .configuration import WEIGHTS_FILE, import_head_module
 from .testing import Results, evaluate_model, load_test_sets
@@ -65,6 +65,7 @@ def run(job: Job) -> Results:
     PathManager.set_logging(False)
     for name in ("detectron2", "fvcore", "sgg_d2"):
         setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name.replace("detectron2", "d2"))
+    logging.getLogger("detectron2.engine.train_loop").addFilter(_is_unexpected)
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
     import_head_module(cfg.MODEL.SCENE_GRAPH.HEAD_MODULE)
@@ -77,6 +78,11 @@ def run(job: Job) -> Results:
     trainer.resume_or_load(job.resume)
     trainer.train()
     return trainer.results if isinstance(trainer, Trainer) else {}
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """detectron2's loop logs a traceback for any error, also for those that have a clear line of their own."""
+    return not (record.exc_info and isinstance(record.exc_info[1], EXPECTED_ERRORS))
 
 
 def _evaluate(cfg: CfgNode, *, resume: bool) -> Results:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..data.images import list_images, read_image
 from ..errors import MAX_IMAGE_PIXELS, InputError
+from ..visualization import PICTURE_SUFFIXES
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
 
@@ -31,20 +32,28 @@ def find_inputs(paths: Sequence[Path], output: Path) -> tuple[list[Path], list[P
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         images, others = list_images(path) if path.is_dir() else ([path], [])
-        # An output folder inside an input folder holds the pictures of an earlier run.
-        nested = path.is_dir() and path.resolve() in output.resolve().parents
+        skipped = set(others)
         for file in images + others:
-            if not (nested and output.resolve() in file.resolve().parents):
-                usable = file.suffix.lower() in VIDEO_SUFFIXES or file not in others
-                (inputs if usable else strays).append(file)
+            if path.is_dir() and _is_earlier_output(file, output):
+                continue
+            usable = file not in skipped or file.suffix.lower() in VIDEO_SUFFIXES
+            (inputs if usable else strays).append(file)
     return list({file.resolve(): file for file in inputs}.values()), strays
+
+
+def _is_earlier_output(file: Path, output: Path) -> bool:
+    """Whether `file` is one of a full set of pictures in the output folder, which an input folder may hold."""
+    stems = (file.name.removesuffix(suffix) for suffix in PICTURE_SUFFIXES if file.name.endswith(suffix))
+    return file.parent.resolve() == output.resolve() and any(
+        all(file.with_name(stem + suffix).exists() for suffix in PICTURE_SUFFIXES) for stem in stems
+    )
 
 
 class OutputNames:
     """Hands out file stems so that no output replaces another one, or any of the `protected` files."""
 
-    def __init__(self, folder: Path, suffixes: Sequence[str], protected: Sequence[Path]) -> None:
-        self._folder, self._suffixes = folder, suffixes
+    def __init__(self, folder: Path, protected: Sequence[Path]) -> None:
+        self._folder = folder
         self._protected = {str(path.resolve()).casefold() for path in protected}
         self._next_number: dict[str, int] = {}
         self._taken: set[str] = set()
@@ -54,7 +63,7 @@ class OutputNames:
         # Case is ignored because many file systems ignore it.
         for number in itertools.count(self._next_number.get(wanted, 1)):
             stem = wanted if number == 1 else f"{wanted}-{number}"
-            files = {str((self._folder / f"{stem}{suffix}").resolve()).casefold() for suffix in self._suffixes}
+            files = {str((self._folder / f"{stem}{suffix}").resolve()).casefold() for suffix in PICTURE_SUFFIXES}
             if not (files & self._taken or files & self._protected):
                 break
         self._taken |= files

@@ -59,8 +59,7 @@ def evaluate_model(
         results[name] = inference_on_dataset(model, loader, evaluator)
         if comm.is_main_process():
             logger.info(f"Results on {name}:\n{format_results(results[name])}")
+            write_text(Path(cfg.OUTPUT_DIR, "results.json"), json.dumps(results, indent=1))
             report = Path(cfg.OUTPUT_DIR, "report.html" if len(results) == 1 else f"report-{len(results)}.html")
             write_report(report, name, {task: scorer for task, scorer in evaluator.scorers.items() if "/" not in task})
-    if results and comm.is_main_process():
-        write_text(Path(cfg.OUTPUT_DIR, "results.json"), json.dumps(results, indent=1))
     return results

@@ -4,6 +4,7 @@ import numpy as np
 
 _GRID = np.stack(np.meshgrid(np.linspace(0.08, 0.92, 7), np.linspace(0.08, 0.92, 7)), axis=-1).reshape(-1, 2)
 _RING = np.stack(np.meshgrid(np.arange(-3, 4), np.arange(-4, 5)), axis=-1).reshape(-1, 2)
+_ANYWHERE = np.stack(np.meshgrid(np.linspace(0, 1, 16), np.linspace(0, 1, 24)), axis=-1).reshape(-1, 2)
 # Room for an arrow with a predicate on it.
 _ARROW_LENGTH = 150
 
@@ -40,9 +41,13 @@ class LabelLayout:
         return self._place((points[:, None] + shifts).reshape(-1, 2), cost.ravel(), size)
 
     def _place(self, places: np.ndarray, cost: np.ndarray, size: np.ndarray) -> np.ndarray:
+        # Any free place is better than a pile, so the whole picture is on offer too, at a price.
+        anywhere = _ANYWHERE * self._limit
+        far = cost.min() + 300 + np.linalg.norm(anywhere - places[cost.argmin()], axis=1)
+        places, cost = np.vstack([places, anywhere]), np.concatenate([cost, far])
         inside = np.minimum(np.maximum(places, size / 2), self._limit - size / 2)
         overlap = ((size + self._sizes) / 2 + 2 - np.abs(inside[:, None] - self._centres)).clip(min=0).prod(axis=2)
-        cost = cost + np.linalg.norm(inside - places, axis=1) + (overlap + 1000 * (overlap > 0)).sum(axis=1)
+        cost = cost + np.linalg.norm(inside - places, axis=1) + (overlap + 5000 * (overlap > 0)).sum(axis=1)
         centre = inside[cost.argmin()]
         self._centres, self._sizes = np.vstack([self._centres, centre]), np.vstack([self._sizes, size])
         return centre

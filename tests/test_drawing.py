@@ -1,0 +1,128 @@
+"""Choosing the triplets to show, drawing them and exporting them."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from detectron2.data.catalog import Metadata
+from detectron2.structures import Boxes, Instances
+from helpers import random_boxes
+
+from sgg_d2 import NamedGraph, Relations, SceneGraph, Vocabulary
+from sgg_d2.visualization import Gallery, SceneGraphVisualizer, draw_node_link, save_pictures
+
+PICTURE = np.full((600, 900, 3), 128, np.uint8)
+HOSTILE = '</svg><script>document.title="owned"</script> $\\frac{$ &amp; \\N'
+
+
+def named(boxes, classes, rows, objects=("man", "horse", "hat"), predicates=("rides", "under", "wears")):
+    rows = np.array(rows, dtype=float).reshape(-1, 4)
+    graph = SceneGraph(
+        width=900,
+        height=600,
+        boxes=np.array(boxes, dtype=float).reshape(-1, 4),
+        classes=np.array(classes, dtype=int),
+        pairs=rows[:, [0, 2]].astype(int),
+        predicates=rows[:, 1].astype(int),
+        predicate_scores=rows[:, 3],
+    )
+    return NamedGraph(graph, Vocabulary(objects, predicates))
+
+
+def rider(**names):
+    """Object 3 is a second box on the man."""
+    boxes = [[300, 100, 400, 350], [200, 250, 600, 550], [320, 80, 380, 120], [305, 100, 400, 345]]
+    rows = [(0, 2, 2, 0.3), (0, 0, 1, 0.9), (1, 1, 0, 0.8), (3, 0, 1, 0.7), (3, 1, 0, 0.6), (1, 1, 2, 0.01)]
+    return named(boxes, [0, 1, 2, 0], rows, **names)
+
+
+def test_the_triplets_shown_are_confident_and_say_nothing_twice():
+    assert list(map(str, rider().confident(10, 0.05).triplets())) == ["man - rides - horse", "man - wears - hat"]
+    assert rider().confident(1, 0).labels() == ["man", "horse"]
+    assert rider().confident(10, 0.95).triplets() == []
+
+
+def label_boxes(figure):
+    figure.canvas.draw()
+    return [text.get_bbox_patch().get_window_extent() for text in figure.axes[0].texts]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_labels_stay_inside_the_picture_and_never_overlap(seed):
+    torch.manual_seed(seed)
+    rng, count = np.random.default_rng(seed), 2 * seed
+    rows = np.column_stack([rng.integers(0, [max(count, 1), 3, max(count, 1)], (count, 3)), np.ones(count)])
+    # All in one corner, as a crowd would be.
+    graph = named(random_boxes(count).numpy() * 2, rng.integers(0, 3, count), rows)
+    for figure in (SceneGraphVisualizer(PICTURE).draw_graph(graph).fig, draw_node_link(graph)):
+        labels = label_boxes(figure)
+        assert len(labels) >= 2 * count
+        assert not any(first.overlaps(second) for first, second in itertools.combinations(labels, 2))
+        assert all(figure.bbox.padded(1).count_contains(label.corners()) == 4 for label in labels)
+
+
+def test_the_visualizer_takes_instances_and_metadata_as_detectron2s_does():
+    relations = Relations(2, torch.tensor([[0, 1]]), torch.tensor([0]), torch.tensor([0.9]))
+    instances = Instances(
+        (600, 900),
+        pred_boxes=Boxes(rider().graph.boxes[:2]),
+        pred_classes=torch.tensor([0, 1]),
+        scores=torch.ones(2),
+        pred_relations=relations,
+    )
+    metadata = Metadata(thing_classes=["man", "horse"], predicate_classes=["rides"])
+    drawn = SceneGraphVisualizer(PICTURE, metadata, scale=0.5).draw_instance_predictions(instances)
+    assert drawn.get_image().shape == (300, 450, 3)
+    assert [text.get_text() for text in drawn.ax.texts] == ["man", "horse", "rides"]
+
+
+def test_networkx_export_keeps_objects_and_edges():
+    exported = rider().confident(10, 0.05).to_networkx()
+    assert exported.nodes[1] == {"label": "horse", "box": [200, 250, 600, 550], "score": 1}
+    assert list(exported.edges(data="predicate")) == [(0, 1, "rides"), (0, 2, "wears")]
+
+
+def test_markup_in_names_is_drawn_and_exported_as_text(tmp_path):
+    save_pictures(
+        rider(objects=(HOSTILE, "馬", 'a" -> b; "'), predicates=("$x^$", "b", "c")).confident(10, 0.05),
+        PICTURE,
+        tmp_path,
+        "a",
+    )
+    labels = re.findall(r'\[label="((?:[^"\\]|\\.)*)"\];\n', (tmp_path / "a.dot").read_text())
+    assert [re.sub(r"\\(.)", r"\1", label).replace("&amp;", "&") for label in labels] == [
+        HOSTILE,
+        "馬",
+        'a" -> b; "',
+        "$x^$",
+        "c",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+def test_in_a_browser_pointing_at_a_triplet_lights_its_two_boxes_and_names_run_nothing(tmp_path):
+    page = tmp_path / "index.html"
+    with Gallery(page) as gallery:
+        gallery.add(rider(objects=(HOSTILE, "horse", "hat")).confident(10, 0.05), PICTURE)
+    pointing = '<script>document.querySelectorAll("li")[1].dispatchEvent(new Event("pointerenter"))</script>'
+    page.write_text(page.read_text() + pointing)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    flags += "--disable-component-update --disable-sync"
+    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+    command = [
+        "chromium",
+        *flags.split(),
+        *as_root,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--dump-dom",
+        Path(page).as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert ['class="lit"' in box for box in re.findall("<rect[^>]*>", dom)] == [True, False, True]
+    assert "<title>Scene graphs</title>" in dom

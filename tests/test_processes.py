@@ -1,0 +1,171 @@
+"""What needs real processes: several ranks, a user's own head, kills and a full disk."""
+
+import json
+import os
+import random
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import GRAPH, ROOT, read_lines
+
+SGG_D2 = [sys.executable, "-m", "sgg_d2"]
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+    "-m",
+    "sgg_d2",
+]
+
+# Appended to the manual's head: each rank leaves its weights behind after every step.
+RANK_SPY = """
+import torch
+from detectron2.utils import comm
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+register_optimizer_step_post_hook(
+    lambda optimizer, *_: torch.save([group["params"] for group in optimizer.param_groups], f"rank{comm.get_rank()}.pt")
+)
+"""
+
+
+def run(*command):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=240, check=False)
+
+
+def succeed(*command):
+    done = run(*command)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def manual_head():
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / "new-head.md").read_text(), re.DOTALL)[1]
+
+
+def test_the_manuals_head_keeps_the_contract_and_trains_on_two_ranks_with_equal_weights(train_command, scenes):
+    Path("my_head.py").write_text(manual_head())
+    succeed(sys.executable, "my_head.py")
+
+    Path("my_head.py").write_text(manual_head() + RANK_SPY)
+    head = {f"{GRAPH}.HEAD": "DifferenceHead", f"{GRAPH}.HEAD_MODULE": "my_head.py", f"{GRAPH}.HEAD_OPTIONS.WIDTH": 7}
+    succeed(
+        *SGG_D2,
+        *train_command(
+            "m", "--num-gpus", "2", **head, **{"MODEL.RESNETS.NORM": "FrozenBN", "DATALOADER.NUM_WORKERS": 1}
+        ),
+    )
+    torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), atol=0, rtol=0)
+    assert torch.load("m/model_final.pth")["model"]["roi_heads.relation_stage.head.embed.weight"].shape[0] == 7
+
+    predict = [*SGG_D2, "predict", "--model", "m", "--output", "out", scenes.with_name("0000.png")]
+    assert "--head-module" in run(*predict).stderr
+    succeed(*predict, "--head-module", "my_head.py")
+    assert len(read_lines("out/predictions.jsonl")[0]["relations"]) > 0
+
+
+def test_two_ranks_under_torchrun_score_as_one_process_does_even_with_one_image(
+    cli, train_command, model_folder, scenes
+):
+    settings = {
+        "MODEL.WEIGHTS": model_folder / "model_final.pth",
+        f"{GRAPH}.IMP.LABELS": True,
+        "DATASETS.TEST": [str(scenes), f"{scenes}[:20%]"],
+    }
+    assert cli(*train_command("one", "--eval-only", **settings)).status == 0
+    succeed(*TORCHRUN, *train_command("two", "--eval-only", **settings))
+    one, two = (json.loads(Path(folder, "results.json").read_text()) for folder in ("one", "two"))
+    assert len(one) == 2
+    for name, tasks in one.items():
+        assert two[name] == {task: pytest.approx(metrics) for task, metrics in tasks.items()}
+
+
+def test_a_mistake_on_two_ranks_is_still_one_line(train_command):
+    done = run(*SGG_D2, *train_command("m", "--num-gpus", "2", **{"DATASETS.TRAIN": "nowhere.json"}))
+    assert done.returncode == 1
+    assert "nowhere.json is neither" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def last_iteration(folder):
+    return torch.load(Path(folder, Path(folder, "last_checkpoint").read_text()))["iteration"]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def test_a_kill_at_any_moment_leaves_a_checkpoint_that_resumes(cli, train_command):
+    rng, reached, tag = random.Random(0), -1, Path("m/last_checkpoint")
+    settings = {"SOLVER.CHECKPOINT_PERIOD": 1, "SOLVER.MAX_ITER": 10_000, "MODEL.ROI_BOX_HEAD.FC_DIM": 256}
+    for during_save in (True, False, True):
+        before = tag.read_text() if tag.exists() else None
+        with subprocess.Popen(
+            [*SGG_D2, *train_command("m", "--resume", **settings)], stdout=subprocess.DEVNULL
+        ) as process:
+            try:
+                wait_for(lambda before=before: tag.exists() and tag.read_text() != before, process)
+                if during_save:
+                    wait_for(lambda: any(Path("m").glob(".*.pth.partial")), process)
+                else:
+                    time.sleep(rng.random() / 2)
+            finally:
+                process.kill()
+        assert last_iteration("m") > reached
+        reached = last_iteration("m")
+    finished = cli(*train_command("m", "--resume", **settings | {"SOLVER.MAX_ITER": reached + 3}))
+    assert f"Starting training from iteration {reached + 1}" in finished.out
+    assert last_iteration("m") == reached + 2
+
+
+def test_a_failed_write_keeps_the_last_good_checkpoint(cli, train_command):
+    assert cli(*train_command("m")).status == 0
+    saved = Path("m/model_final.pth").read_bytes()
+    # A limit on file size fails the write midway, as a full disk does.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(saved) // 2, limits[1]))
+    try:
+        failed = cli(*train_command("m", "--resume", **{"SOLVER.MAX_ITER": 6}))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (failed.status, len(failed.err.splitlines())) == (1, 1)
+    assert "model_final.pth" in failed.err
+    assert Path("m/model_final.pth").read_bytes() == saved
+    assert not list(Path("m").glob(".*partial"))
+    assert "from iteration 4" in cli(*train_command("m", "--resume", **{"SOLVER.MAX_ITER": 6})).out
+
+
+def test_ctrl_c_leaves_valid_predictions_and_a_gallery(model_folder, scenes):
+    Path("in").mkdir()
+    for number in range(300):
+        Path(f"in/{number}.png").write_bytes(scenes.with_name("0000.png").read_bytes())
+    command = [*SGG_D2, "predict", "--model", model_folder, "--output", "out", "in"]
+    # A job started in the background inherits an ignored SIGINT.
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_for(lambda: len(list(Path("out").glob("*.dot"))) > 2, process)
+        os.kill(process.pid, signal.SIGINT)
+        errors = process.communicate(timeout=60)[1]
+    assert (process.returncode, errors.strip()) == (130, "sgg-d2: interrupted")
+    assert 2 < len(read_lines("out/predictions.jsonl")) < 300
+    assert Path("out/index.html").read_text().endswith("</html>")
