@@ -32,6 +32,7 @@ setup(
     ],
     extras_require={
         "starter": ["transformers>=4.50"],
+        "demo": ["scikit-image"],
         "dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"],
     },
     entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},

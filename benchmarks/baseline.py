@@ -34,10 +34,10 @@ def union_boxes(boxes: Tensor, pairs: Tensor) -> Tensor:
     return torch.cat([torch.min(subjects[:, :2], objects[:, :2]), torch.max(subjects[:, 2:], objects[:, 2:])], dim=1)
 
 
-def imp(head: Any, objects: Tensor, unions: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
-    """Object and predicate logits by the IMP paper's equations 3 and 4, from one union feature a pair."""
+def imp(head: Any, objects: Tensor, unions: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Object logits, predicate logits and box offsets by equations 3 and 4, from one union feature a pair."""
     if not head.iterations:
-        return head.object_classifier(objects), head.predicate_classifier(unions)
+        return _imp_outputs(head, objects, unions)
     nodes = head.node_gru(head.object_projection(objects))
     edges = head.edge_gru(head.union_projection(unions).relu())
     leaves, enters = (F.one_hot(ends, len(nodes)).T.to(nodes.dtype) for ends in pairs.T)
@@ -54,7 +54,12 @@ def imp(head: Any, objects: Tensor, unions: Tensor, pairs: Tensor) -> tuple[Tens
             zero = edges.new_zeros(1, edges.shape[1])
             to_nodes = torch.stack([reduce(torch.cat([edges[row > 0], zero]), dim=0) for row in leaves + enters])
         nodes, edges = head.node_gru(to_nodes, nodes), head.edge_gru(to_edges, edges)
-    return head.object_classifier(nodes), head.predicate_classifier(edges)
+    return _imp_outputs(head, nodes, edges)
+
+
+def _imp_outputs(head: Any, nodes: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    deltas = None if head.box_regressor is None else head.box_regressor(nodes)
+    return head.object_classifier(nodes), head.predicate_classifier(edges), deltas
 
 
 def schemata(

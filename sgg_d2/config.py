@@ -122,8 +122,6 @@ def _add_head_keys(graph: CfgNode) -> None:
     imp.ITERATIONS = 2
     # "learnt", "average" or "max".
     imp.POOLING = "learnt"
-    # Divide a node's learnt message by its degree, so its scale doesn't depend on the number of edges.
-    imp.NORMALIZE_MESSAGES = False
     # Add box geometry to the edges' inputs, and known labels to the nodes'.
     imp.GEOMETRY = False
     imp.LABELS = False
@@ -165,7 +163,6 @@ def _add_head_keys(graph: CfgNode) -> None:
     pair_mlp = graph.PAIR_MLP = CfgNode()
     pair_mlp.WIDTH = 256
     pair_mlp.LABEL_DIM = 64
-    pair_mlp.LABEL_STD = 0.1
     pair_mlp.DROPOUT = 0.3
     # The shares of labels, and of whole images' visual features, that predicate training does without.
     pair_mlp.LABEL_DROPOUT = 0.1
@@ -222,6 +219,8 @@ def _add_test_keys(cfg: CfgNode) -> None:
     cfg.TEST.TASKS = ["predcls", "sgcls", "sgdet"]
     # Also score each refinement step of the head, as "predcls/step1" and so on.
     cfg.TEST.EACH_STEP = False
+    # "fp32", "bf16", "fp16", or "auto" for the fastest that the device has in hardware.
+    cfg.TEST.PRECISION = "fp32"
     # `sgg-d2 predict` shows at most this many triplets, of at least this score, unless told otherwise.
     cfg.TEST.SHOW_TOP_K = 10
     cfg.TEST.SHOW_THRESHOLD = 0.05

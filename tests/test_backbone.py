@@ -5,6 +5,7 @@ from detectron2.layers import ShapeSpec
 from helpers import backward, random_input, tiny_model
 
 from sgg_d2.modeling import TimmFCHead
+from sgg_d2.modeling.winograd import use_winograd
 
 FROZEN = {"MODEL.TIMM.FROZEN": True}
 
@@ -74,3 +75,13 @@ def test_the_cache_keeps_to_its_size_limit(tmp_path):
     model = tiny_model(**FROZEN, **{"MODEL.FEATURE_CACHE.DIR": "cache", "MODEL.FEATURE_CACHE.GIGABYTES": 5e-5})
     backward(model, [random_input(2) for _ in range(8)])
     assert 0 < sum(entry.stat().st_size for entry in tmp_path.glob("cache/*")) <= 5e4
+
+
+@pytest.mark.parametrize("size", [(30, 33), (41, 700)])
+def test_winograd_convolution_equals_the_direct_one_and_follows_new_weights(size):
+    layer, images = torch.nn.Conv2d(128, 24, 3, padding=1).requires_grad_(False), torch.randn(2, 128, *size)
+    use_winograd(layer)
+    for _ in range(2):
+        ours, direct = layer(images), torch.nn.functional.conv2d(images, layer.weight, layer.bias, padding=1)
+        assert 0 < (ours - direct).abs().max() < 1e-4
+        layer.load_state_dict(torch.nn.Conv2d(128, 24, 3).state_dict())

@@ -103,7 +103,7 @@ def test_imp_equals_the_plain_equations(pooling, iterations):
     output = head(graph)
     plain = baseline.imp(head, graph.object_features, graph.union_features[graph.union_index], graph.pairs)
     inputs = [graph.object_features, graph.union_features, *head.parameters()]
-    assert_same_outputs_and_gradients((output.object_logits[0], output.predicate_logits[0]), plain, inputs)
+    assert_same_outputs_and_gradients((output.object_logits[0], output.predicate_logits[0]), plain[:2], inputs)
 
 
 @pytest.mark.parametrize("known", [False, True])

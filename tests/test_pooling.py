@@ -5,17 +5,17 @@ from detectron2.structures import Boxes
 from helpers import random_boxes, random_input, tiny_model
 from torchvision.ops import roi_align
 
-from sgg_d2.modeling.pooler import SeparableROIAlign
+from sgg_d2.modeling.pooler import FastROIAlign
 from sgg_d2.modeling.region_features import distinct_unions
 
 
-@pytest.mark.parametrize("sampling_ratio", [0, 1, 2])
+@pytest.mark.parametrize("sampling_ratio", [1, 2, 4])
 @pytest.mark.parametrize(("size", "stride"), [(7, 16), (2, 14)])
-def test_separable_pooling_equals_torchvision_in_outputs_and_gradients(size, stride, sampling_ratio):
+def test_fast_pooling_equals_torchvision_in_outputs_and_gradients(size, stride, sampling_ratio):
     features = torch.randn(3, 5, 6, 9, requires_grad=True)
     odd = torch.tensor([[-40, -30, 60, 50], [100, 70, 400, 300], [20, 20, 20, 50], [500, 500, 600, 600.0]])
     boxes = [random_boxes(9, (90, 140)), torch.zeros(0, 4), odd]
-    ours = SeparableROIAlign(size, 1 / stride, sampling_ratio)([features], [Boxes(image) for image in boxes])
+    ours = FastROIAlign(size, 1 / stride, sampling_ratio)([features], [Boxes(image) for image in boxes])
     theirs = roi_align(features, boxes, size, 1 / stride, sampling_ratio, aligned=True)
     torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
     direction = torch.randn_like(theirs)
@@ -44,7 +44,7 @@ def test_the_whole_model_equals_stock_pooling_of_every_pair(count):
         unions = baseline.pool(
             stage.regions.union_embedder, features, baseline.union_boxes(boxes, pairs), size=4, stride=8
         )
-        object_logits, predicate_logits = baseline.imp(stage.head, objects, unions, pairs)
+        object_logits, predicate_logits, _ = baseline.imp(stage.head, objects, unions, pairs)
     result = model([item])[0]["sgcls"]
     relations = result.pred_relations
     order = (relations.pairs[:, 0] * count + relations.pairs[:, 1]).argsort()

@@ -22,7 +22,7 @@ def probability(text: str) -> float:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="DIR", help="a training output folder")
+    parser.add_argument("--model", metavar="DIR", help="a training output folder (default: the starter model)")
     parser.add_argument("--head-module", default="", metavar="MODULE", help="the module or .py file of a custom head")
     parser.add_argument(
         "--set",

@@ -22,6 +22,7 @@ _DATASET_KEYS = ("DATASETS.TRAIN", "DATASETS.TEST", "DATASETS.IMAGE_FREE")
 _PACKAGE = Path(__file__).parents[1]
 # Inside an installed package, or beside the package in a checkout.
 _SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+STARTER_CONFIG = _SHIPPED_CONFIGS / "starter.yaml"
 
 
 def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
@@ -88,6 +89,7 @@ def _default_config() -> CfgNode:
 def _point_at_weights(cfg: CfgNode, folder: Path) -> None:
     cfg.MODEL.WEIGHTS = str((folder / WEIGHTS_FILE).resolve())
     cfg.MODEL.TIMM.PRETRAINED = False
+    cfg.MODEL.SCENE_GRAPH.RELATION_WEIGHTS = ""
 
 
 def _find_config(path: Path) -> Path:

@@ -61,11 +61,7 @@ def launch(job: Job) -> None:
 def run(job: Job) -> Results:
     """Do the job in this process, and return the last evaluation's figures."""
     cfg = job.cfg
-    # iopath's telemetry fails with a traceback where its back end is absent.
-    PathManager.set_logging(False)
-    for name in ("detectron2", "fvcore", "sgg_d2"):
-        setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name.replace("detectron2", "d2"))
-    logging.getLogger("detectron2.engine.train_loop").addFilter(_is_unexpected)
+    _log_to(cfg.OUTPUT_DIR)
     seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
     import_head_module(cfg.MODEL.SCENE_GRAPH.HEAD_MODULE)
@@ -78,6 +74,17 @@ def run(job: Job) -> Results:
     trainer.resume_or_load(job.resume)
     trainer.train()
     return trainer.results if isinstance(trainer, Trainer) else {}
+
+
+def _log_to(folder: str) -> None:
+    # iopath's telemetry fails with a traceback where its back end is absent.
+    PathManager.set_logging(False)
+    # An earlier job in this process would otherwise go on receiving every line.
+    setup_logger.cache_clear()
+    for name in ("detectron2", "fvcore", "sgg_d2"):
+        logging.getLogger(name).handlers.clear()
+        setup_logger(folder, comm.get_rank(), name=name, abbrev_name=name.replace("detectron2", "d2"))
+    logging.getLogger("detectron2.engine.train_loop").addFilter(_is_unexpected)
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:

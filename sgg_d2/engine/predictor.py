@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..modeling import RELATION_HEAD_REGISTRY
 from ..structures import NamedGraph, SceneGraph, Vocabulary, graph_from_instances
 from .checkpoint import Checkpointer, checkpoint_vocabulary
-from .configuration import load_model_config
+from .configuration import STARTER_CONFIG, load_config, load_model_config
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +30,12 @@ class Predictor:
     """Loads a training output folder, without running anything from it, and predicts with it.
 
     Args:
+        model: the folder; None is the starter model, which needs no training.
         settings: KEY, VALUE, ... changes to the folder's config.
     """
 
-    def __init__(self, model: str | Path, settings: Sequence[Any] = ()) -> None:
-        self.cfg = cfg = load_model_config(model, settings)
+    def __init__(self, model: str | Path | None = None, settings: Sequence[Any] = ()) -> None:
+        self.cfg = cfg = load_config(STARTER_CONFIG, settings) if model is None else load_model_config(model, settings)
         set_vocabulary(cfg, checkpoint_vocabulary(cfg.MODEL.WEIGHTS) or get_vocabulary(cfg))
         node = cfg.MODEL.SCENE_GRAPH
         if node.HEAD_MODULE and node.HEAD not in RELATION_HEAD_REGISTRY:
@@ -44,7 +45,8 @@ class Predictor:
             )
         self.model = build_model(cfg).eval()
         self._stage = self.model.roi_heads.relation_stage
-        Checkpointer(self.model, vocabulary=self.vocabulary).load_whole(cfg.MODEL.WEIGHTS)
+        if cfg.MODEL.WEIGHTS:
+            Checkpointer(self.model, vocabulary=self.vocabulary).load_whole(cfg.MODEL.WEIGHTS)
         self._resize = T.ResizeShortestEdge([cfg.INPUT.MIN_SIZE_TEST] * 2, cfg.INPUT.MAX_SIZE_TEST)
         self._reported_labels: set[str] = set()
 
@@ -132,7 +134,7 @@ class Predictor:
     def _detections(self, item: dict[str, Any]) -> Instances:
         graph: SceneGraph = item["given"].graph
         classes, labelled = torch.tensor(graph.classes), graph.classes >= 0
-        classes[labelled] = self._stage.class_indices(
+        classes[classes >= 0] = self._stage.class_indices(
             [item["given"].vocabulary.objects[index] for index in graph.classes[labelled]]
         )
         unknown = {self.vocabulary.objects[index] for index in classes[classes >= self._stage.readable_classes]}

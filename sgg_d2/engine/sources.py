@@ -27,7 +27,8 @@ class Source:
 
 def find_inputs(paths: Sequence[Path], output: Path) -> tuple[list[Path], list[Path]]:
     """The files to predict on, each once, and the files in folders that are neither images nor videos."""
-    inputs, strays = [], []
+    inputs: list[Path] = []
+    strays: list[Path] = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")

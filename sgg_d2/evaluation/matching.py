@@ -49,7 +49,10 @@ class Candidates:
         constrained = self._best(rows, best, count)
         # Each of the best triplets belongs to a pair whose own best is at least as good.
         kept = constrained[:, 0]
-        rows, predicates = np.nonzero(self.probabilities[kept] >= 0)
+        probabilities = self.probabilities[kept]
+        scores = probabilities * self.pair_scores[kept, None]
+        lowest = scores[-1].max() if len(kept) == count > 0 else 0
+        rows, predicates = np.nonzero((probabilities >= 0) & (scores >= lowest))
         return constrained, self._best(kept[rows], predicates, count)
 
     def _best(self, rows: np.ndarray, predicates: np.ndarray, count: int) -> np.ndarray:
@@ -65,8 +68,8 @@ def best_triplets(prediction: SceneGraph, count: int, *, also_unconstrained: boo
     """`prediction` with only its `count` best triplets under the graph constraint, the best first."""
     candidates = Candidates.of(prediction)
     constrained, unconstrained = candidates.ranked(count)
-    rows, predicates = np.unique(
-        np.vstack([constrained, unconstrained]) if also_unconstrained else constrained, axis=0
+    rows, predicates = (
+        np.unique(np.vstack([constrained, unconstrained]), axis=0) if also_unconstrained else constrained
     ).T
     graph = prediction.with_relations(candidates.pairs[rows], predicates, candidates.probabilities[rows, predicates])
     return graph.select_relations(np.argsort(-graph.triplet_scores(), kind="stable"))

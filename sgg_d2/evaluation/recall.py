@@ -15,7 +15,8 @@ def recall_metrics(matches: np.ndarray, predicates: Sequence[str], unseen: np.nd
     present, predicate_of_group = np.unique(keys % max(len(predicates), 1), return_inverse=True)
     names = [predicates[index] for index in present]
 
-    metrics, per_predicate = {}, {}
+    metrics: dict[str, float] = {}
+    per_predicate: dict[str, float] = {}
     for prefix, ranks in (("", matches["rank"]), ("ng", matches["unconstrained_rank"])):
         for k in KS:
             hits = ranks < k

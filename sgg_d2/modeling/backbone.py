@@ -1,5 +1,6 @@
 """timm's models as detectron2 backbones."""
 
+import contextlib
 from typing import Any, Self
 
 import torch
@@ -9,6 +10,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .winograd import use_winograd
 
 
 def create_timm_model(name: str, **options: Any) -> Any:
@@ -42,7 +44,7 @@ class TimmBackbone(Backbone):
         input_format: str,
     ) -> None:
         super().__init__()
-        is_transformer = name.startswith("vit_")
+        self._is_transformer = is_transformer = name.startswith("vit_")
         options = {"dynamic_img_size": True} if is_transformer else {}
         model = create_timm_model(name, pretrained=pretrained, features_only=True, out_indices=stages, **options)
         if is_transformer:
@@ -63,6 +65,7 @@ class TimmBackbone(Backbone):
         self._frozen = frozen
         if freeze_norm and not frozen:
             model = FrozenBatchNorm2d.convert_frozen_batchnorm(model)
+        use_winograd(model)
         self.model = model.to(memory_format=torch.channels_last).requires_grad_(not frozen)
 
     @classmethod
@@ -91,7 +94,10 @@ class TimmBackbone(Backbone):
         lacking = [max(self._smallest_side - side, 0) for side in images.shape[-2:]]
         if any(lacking):
             images = nn.functional.pad(images, (0, lacking[1], 0, lacking[0]))
-        features = self.model(images.contiguous(memory_format=torch.channels_last))
+        # Attention in bf16 is several times slower than in fp32 with OpenBLAS.
+        in_fp32 = self._is_transformer and images.device.type == "cpu"
+        with torch.autocast("cpu", enabled=False) if in_fp32 else contextlib.nullcontext():
+            features = self.model(images.contiguous(memory_format=torch.channels_last))
         return dict(zip(self._out_features, features, strict=True))
 
 

@@ -12,6 +12,13 @@ from ..errors import InputError
 from .backbone import create_timm_model
 
 
+class _FlattenChannelsLast(nn.Module):
+    """Flattens in the order in which `FastROIAlign` writes, which costs no copy."""
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return pooled.permute(0, 2, 3, 1).flatten(1)
+
+
 @ROI_BOX_HEAD_REGISTRY.register()
 class DropoutFCHead(nn.Sequential):
     """One normalised, heavily regularised layer: as much as a few hundred images can train."""
@@ -20,7 +27,7 @@ class DropoutFCHead(nn.Sequential):
     def __init__(self, input_shape: ShapeSpec, *, dim: int, dropout: float) -> None:
         inputs = input_shape.channels * input_shape.height * input_shape.width
         super().__init__(
-            nn.Flatten(),
+            _FlattenChannelsLast(),
             nn.LayerNorm(inputs, elementwise_affine=False),
             nn.Linear(inputs, dim),
             nn.GELU(),
@@ -44,7 +51,7 @@ class TimmFCHead(nn.Sequential):
             raise InputError("TimmFCHead needs a VGG in MODEL.TIMM.NAME and a POOLER_RESOLUTION of 7")
         with torch.device("meta"):
             vgg = create_timm_model(name)
-        super().__init__(nn.Flatten())
+        super().__init__(_FlattenChannelsLast())
         weights = _pretrained_weights(vgg) if pretrained else None
         for ours, theirs in (("fc6", "fc1"), ("fc7", "fc2")):
             convolution = getattr(vgg.pre_logits, theirs).weight
@@ -54,7 +61,7 @@ class TimmFCHead(nn.Sequential):
                 nn.init.zeros_(layer.bias)
             else:
                 weight, bias = (weights[f"pre_logits.{theirs}.{part}"] for part in ("weight", "bias"))
-                layer.load_state_dict({"weight": weight.flatten(1), "bias": bias})
+                layer.load_state_dict({"weight": weight.permute(0, 2, 3, 1).flatten(1), "bias": bias})
             self.add_module(ours, layer)
             self.add_module(f"{ours}_relu", nn.ReLU(inplace=True))
             self.add_module(f"{ours}_dropout", nn.Dropout(0.5))

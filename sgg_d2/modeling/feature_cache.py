@@ -35,16 +35,18 @@ class FeatureCache:
         self._weight_versions: list[tuple[int, int]] | None = None
         self._weight_digest = ""
 
-    def fetch(self, backbone: nn.Module, image: Tensor, compute: Callable[[], Features]) -> Features:
-        """The features of `image`: kept ones if there are any, or else those that `compute` returns."""
+    def fetch(self, backbone: nn.Module, images: list[Tensor], compute: Callable[[Tensor], Features]) -> list[Features]:
+        """The features of each image: kept ones if there are any, or else those that `compute` returns."""
         device_type = next(backbone.parameters()).device.type
         precision = torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type)
-        key = _digest([image], f"{self._digest_weights(backbone)} {precision}")
-        features = self._read(key)
-        if features is None:
-            features = compute()
-            self._write(key, features)
-        return features
+        model, found = f"{self._digest_weights(backbone)} {precision}", []
+        for image in images:
+            key = _digest([image], model)
+            if (features := self._read(key)) is None:
+                features = compute(image)
+                self._write(key, features)
+            found.append(features)
+        return found
 
     def _digest_weights(self, backbone: nn.Module) -> str:
         tensors = list(itertools.chain(backbone.parameters(), backbone.buffers()))

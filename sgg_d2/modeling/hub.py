@@ -87,7 +87,9 @@ class HubDetector:
             input_data_format="channels_first",
             **self._resizing(processor),
         )
-        outputs = model.to(device)(**inputs.to(device))
+        # A detector's boxes are fractions of the image, for which half precision is too coarse.
+        with torch.autocast(device.type, enabled=False):
+            outputs = model.to(device)(**inputs.to(device))
         found = processor.post_process_object_detection(outputs, self.score_threshold, [size])[0]
         names = [self.class_names.get(number) for number in found["labels"].tolist()]
         detections = Instances(size, pred_boxes=Boxes(found["boxes"].float()), scores=found["scores"].float())

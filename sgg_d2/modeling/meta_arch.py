@@ -23,6 +23,7 @@ from ..errors import InputError
 from .backbone import is_trainable
 from .feature_cache import FeatureCache
 from .hub import HubDetector
+from .precision import inference_precision
 from .roi_heads import given_nodes
 
 Input = dict[str, Any]
@@ -44,6 +45,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         *,
         tasks: tuple[str, ...] = TASKS[:3],
         each_step: bool = False,
+        precision: str = "fp32",
         feature_cache: FeatureCache | None = None,
         hub_detector: HubDetector | None = None,
         **kwargs: Any,
@@ -55,6 +57,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         possible = {"sgcls": self.backbone is not None, "sgdet": self.has_detector}
         self.tasks = tuple(task for task in tasks if possible.get(task, True))
         self.each_step = each_step
+        self.precision = precision
         self.feature_cache = feature_cache
 
     @classmethod
@@ -77,6 +80,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "tasks": tuple(cfg.TEST.TASKS),
             "each_step": cfg.TEST.EACH_STEP,
+            "precision": cfg.TEST.PRECISION,
             "feature_cache": _build_feature_cache(cfg),
             "hub_detector": HubDetector(
                 node.DETECTOR, score_threshold=cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST, input_format=cfg.INPUT.FORMAT
@@ -134,7 +138,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
         outputs: list[dict[str, Instances]] = [{} for _ in batched_inputs]
         for indices in groups.values():
             given = detected_instances and [detected_instances[index].to(self.device) for index in indices]
-            for task, results in self._run_tasks([batched_inputs[index] for index in indices], given).items():
+            with inference_precision(self.precision, self.device):
+                tasks = self._run_tasks([batched_inputs[index] for index in indices], given)
+            for task, results in tasks.items():
                 found = task.startswith("sgdet")
                 for index, result in zip(indices, results, strict=True):
                     name = "instances" if task in ("sgdet", "given") else task
@@ -158,7 +164,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if given:
             return {"given": heads.forward_with_given_boxes(features, given)}
 
-        results = {}
+        results: dict[str, list[Instances]] = {}
         if has_truth:
             truths = [item["instances"].to(self.device) for item in inputs]
             labelled = [given_nodes(truth, truth.gt_boxes, truth.gt_classes) for truth in truths]
@@ -184,7 +190,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
     @torch.no_grad()
     def _frozen_features(self, inputs: list[Input]) -> tuple[ImageList, dict[str, Tensor]]:
         """Each image's own features, whatever else is in its batch, padded to one size."""
-        per_image = [self._features_of(item) for item in inputs]
+        images, cache = [item["image"] for item in inputs], self.feature_cache
+        per_image = (
+            cache.fetch(self.backbone, images, self._features_of) if cache else list(map(self._features_of, images))
+        )
         features = {}
         for name in per_image[0]:
             maps = [image[name].to(self.device) for image in per_image]
@@ -197,16 +206,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
                 ]
             )
         # The RPN and the ROI heads read only the sizes.
-        sizes = [tuple(item["image"].shape[1:]) for item in inputs]
+        sizes = [tuple(image.shape[1:]) for image in images]
         return ImageList(torch.empty(len(inputs), 0, device=self.device), sizes), features
 
-    def _features_of(self, item: Input) -> dict[str, Tensor]:
-        def compute() -> dict[str, Tensor]:
-            return self.backbone(self.preprocess_image([item]).tensor)
-
-        if self.feature_cache is None:
-            return compute()
-        return self.feature_cache.fetch(self.backbone, item["image"], compute)
+    def _features_of(self, image: Tensor) -> dict[str, Tensor]:
+        return self.backbone(self.preprocess_image([{"image": image}]).tensor)
 
 
 def _build_feature_cache(cfg: CfgNode) -> FeatureCache | None:

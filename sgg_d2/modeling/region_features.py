@@ -1,7 +1,6 @@
 """From feature maps to one vector for each object and each distinct union box."""
 
 import copy
-import itertools
 from typing import Any
 
 import torch
@@ -13,10 +12,8 @@ from torch import Tensor, nn
 
 from .pooler import build_pooler
 
-# Boxes pooled at once, and boxes embedded at once. Pooling wants a chunk that stays in the CPU's cache;
-# an embedder wants one large enough to repay reading its weights.
-_POOL_CHUNK = 32
-_EMBED_CHUNK = 640
+# Boxes pooled at once at test time: few enough to bound memory, many enough to repay reading fc6's weights.
+_CHUNK = 1280
 
 
 def distinct_unions(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,18 +79,7 @@ class RegionFeatures(nn.Module):
             return embedder(self.pooler(maps, [Boxes(image_boxes) for image_boxes in boxes]))
         embedded = []
         for image, image_boxes in enumerate(boxes):
-            # The layout in which the separable pooler reads a map without copying it.
-            image_maps = [level[image, None].permute(0, 3, 2, 1).contiguous().permute(0, 3, 2, 1) for level in maps]
-            for chunk in image_boxes.tensor_split(len(image_boxes) // _EMBED_CHUNK + 1):
-                embedded.append(embedder(self._pool(image_maps, chunk)))
+            image_maps = [level[image, None] for level in maps]
+            for chunk in image_boxes.tensor_split(len(image_boxes) // _CHUNK + 1):
+                embedded.append(embedder(self.pooler(image_maps, [Boxes(chunk)])))
         return torch.cat(embedded)
-
-    def _pool(self, maps: list[Tensor], boxes: Tensor) -> Tensor:
-        if boxes.device.type != "cpu" or len(boxes) <= _POOL_CHUNK:
-            return self.pooler(maps, [Boxes(boxes)])
-        parts = (self.pooler(maps, [Boxes(part)]) for part in boxes.split(_POOL_CHUNK))
-        first = next(parts)
-        pooled = first.new_empty(len(boxes), *first.shape[1:])
-        for target, part in zip(pooled.split(_POOL_CHUNK), itertools.chain([first], parts), strict=True):
-            target.copy_(part)
-        return pooled

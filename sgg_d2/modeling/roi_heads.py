@@ -107,7 +107,7 @@ class SceneGraphROIHeads(ROIHeads):
     def image_free_losses(self, graphs: list[Instances], triples: list[Instances]) -> dict[str, Tensor]:
         """Losses for graphs that have boxes but no image, and for bare triples."""
         self._unloaded_weights = []
-        losses = {}
+        losses: dict[str, Tensor] = {}
         if graphs:
             found = self.relation_stage.losses(None, [_true_nodes(graph) for graph in graphs])
             losses |= {f"{name}_graphs": loss for name, loss in found.items()}

@@ -5,8 +5,7 @@ import numpy as np
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(A, B) IoU with a pixel added to every side's length, as the field's evaluators have it."""
-    first, second = first.astype(np.float64)[:, None], second.astype(np.float64)[None]
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2]) + 1
-    overlap = sides.clip(min=0).prod(axis=2)
-    areas = [(boxes[..., 2:] - boxes[..., :2] + 1).prod(axis=2) for boxes in (first, second)]
-    return overlap / (areas[0] + areas[1] - overlap)
+    a, b = first.T.astype(np.float64, order="C")[:, :, None], second.T.astype(np.float64, order="C")[:, None, :]
+    sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]) + 1, 0)
+    overlap, a_sides, b_sides = sides[0] * sides[1], a[2:] - a[:2] + 1, b[2:] - b[:2] + 1
+    return overlap / (a_sides[0] * a_sides[1] + b_sides[0] * b_sides[1] - overlap)

@@ -86,7 +86,7 @@ def _rows(routes: list[list[int]], columns: np.ndarray) -> np.ndarray:
     rows, top = np.zeros(len(columns)), 0.0
     for part in networkx.connected_components(links):
         nodes = list(networkx.dfs_preorder_nodes(links, min(part)))
-        by_column = defaultdict(list)
+        by_column: dict[int, list[int]] = defaultdict(list)
         for node in nodes:
             rows[node] = len(by_column[columns[node]])
             by_column[columns[node]].append(node)

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +36,7 @@ class _Layout:
 def read(path: Path) -> Triples:
     text = read_text(path)
     layout = _find_layout(path, text)
-    counts: Counter[tuple[str, str, str]] = Counter()
+    counts: dict[tuple[str, str, str], float] = defaultdict(float)
     lines = []
     for line, cells in _rows(path, text, layout.delimiter):
         if line <= layout.header_line:
@@ -52,7 +52,7 @@ def read(path: Path) -> Triples:
         count = _parse_count(values[3], f"{path}, line {line}") if len(values) == 4 else 1
         counts[values[0], values[1], values[2]] += count
         lines.append(line)
-    if not (counts := +counts):
+    if not (counts := {triple: count for triple, count in counts.items() if count}):
         raise InputError(f"{path}, line {layout.header_line + 1}: there is no triple with a count above 0")
 
     subjects, predicates, objects = zip(*counts, strict=True)

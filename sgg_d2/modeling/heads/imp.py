@@ -27,7 +27,6 @@ class IMPHead(RelationHead):
         width: int = 512,
         iterations: int = 2,
         pooling: str = "learnt",
-        normalize_messages: bool = False,
         geometry: bool = False,
         labels: bool = False,
     ) -> None:
@@ -36,7 +35,6 @@ class IMPHead(RelationHead):
             raise InputError(f"IMP.POOLING must be 'learnt', 'average' or 'max', not {pooling!r}")
         self.iterations = iterations
         self.pooling = pooling
-        self.normalize_messages = normalize_messages
         self.reads_labels = labels
         if iterations:
             self.object_projection = nn.Linear(spec.feature_dim, width)
@@ -107,16 +105,15 @@ class IMPHead(RelationHead):
     def _message_weights(self, nodes: Tensor, edges: Tensor, incidence: Incidence) -> tuple[Tensor, Tensor]:
         """(E, 2) the weight of each end in its edge's message, and (E, 2) of the edge in each end's."""
         pairs = incidence.pairs
-        degree = incidence.degree().sum(dim=1).float()[pairs]
         if self.pooling == "average":
+            degree = incidence.degree().sum(dim=1).float()[pairs]
             # The authors' mean takes in one zero vector beside a node's edges.
             return torch.full_like(degree, 0.5), 1 / (degree + 1)
         gates = (self.w1, self.w2, self.v1, self.v2)
         on_node, on_edge = torch.cat([gate.weight for gate in gates]).chunk(2, dim=1)
         node_terms = F.linear(nodes, on_node, torch.cat([gate.bias for gate in gates]))
         weights = torch.sigmoid(node_terms.gather(0, pairs.repeat(1, 2)) + F.linear(edges, on_edge))
-        to_edge, to_node = weights.chunk(2, dim=1)
-        return to_edge, to_node / degree if self.normalize_messages else to_node
+        return weights[:, :2], weights[:, 2:]
 
 
 def _first_state(gru: nn.GRUCell, inputs: Tensor) -> Tensor:

@@ -23,7 +23,6 @@ class PairMLPHead(RelationHead):
         *,
         width: int = 256,
         label_dim: int = 64,
-        label_std: float = 0.1,
         dropout: float = 0.3,
         label_dropout: float = 0.1,
         appearance_dropout: float = 0.5,
@@ -37,7 +36,6 @@ class PairMLPHead(RelationHead):
         self.object_classifier = nn.Linear(spec.feature_dim, spec.num_classes + 1)
         # The last row stands for background and for unknown labels.
         self.label_embedding = nn.Embedding(spec.num_classes + 1, label_dim)
-        nn.init.normal_(self.label_embedding.weight, std=label_std)
         self.from_labels = nn.Linear(label_dim, 2 * width)
         self.from_objects = nn.Linear(spec.feature_dim, 2 * width, bias=False)
         self.from_union = nn.Linear(spec.feature_dim, width, bias=False) if union_features else None

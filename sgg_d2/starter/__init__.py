@@ -1,0 +1,1 @@
+"""The starter model's relation weights. configs/starter.yaml loads them, and docs/starter.md describes them."""

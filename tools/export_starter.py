@@ -1,0 +1,38 @@
+#!/usr/bin/env python
+"""Make a model trained with configs/starter_training.yaml the starter model of this checkout."""
+
+import argparse
+from pathlib import Path
+
+import torch
+import yaml
+from safetensors.torch import save_file
+
+from sgg_d2 import Predictor
+from sgg_d2.modeling.hub import HubDetector
+
+ROOT = Path(__file__).parents[1]
+
+
+def export(model: Path, detector: str) -> None:
+    stage = Predictor(model).model.roi_heads.relation_stage
+    # With the detector's names embedded ahead of time, users' default predictions need no text encoder.
+    stage.class_indices(list(HubDetector(detector, score_threshold=0, input_format="RGB").class_names.values()))
+    schemata = stage.head.object_schemata
+    embeddings = torch.cat([schemata.embeddings, schemata.extra_embeddings])
+    weights = stage.state_dict() | {"head.object_schemata.embeddings": embeddings}
+    save_file(weights, ROOT / "sgg_d2" / "starter" / "relations.safetensors")
+
+    names = {"OBJECT_CLASSES": list(stage.vocabulary.objects), "PREDICATE_CLASSES": list(stage.vocabulary.predicates)}
+    config = {"_BASE_": "../starter_training.yaml", "MODEL": {"SCENE_GRAPH": names}}
+    (ROOT / "configs" / "base" / "starter_classes.yaml").write_text(
+        "# Written by tools/export_starter.py: the training classes, then the detector's other ones.\n"
+        + yaml.safe_dump(config, default_flow_style=None, sort_keys=False, width=110)
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="the training output folder")
+    parser.add_argument("--detector", default="facebook/detr-resnet-50")
+    export(**vars(parser.parse_args()))
