@@ -27,6 +27,17 @@ def read_text(path: Path) -> str:
         raise _not_utf8(path, error) from None
 
 
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that isn't blank, with its number. The file is streamed, so it may be of any size."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from ((number, line) for number, line in enumerate(file, start=1) if line.strip())
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: the text is not UTF-8; save the file as UTF-8") from None
+
+
 def _not_utf8(path: Path, error: UnicodeDecodeError) -> InputError:
     line = error.object.count(b"\n", 0, error.start) + 1
     return InputError(f"{path}, line {line}: the text is not UTF-8; save the file as UTF-8")

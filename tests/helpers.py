@@ -11,9 +11,10 @@ from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 
-from sgg_d2 import Relations, Vocabulary
+from sgg_d2 import InputError, Relations, Vocabulary
 from sgg_d2.config import set_vocabulary
 from sgg_d2.engine import load_config
+from sgg_d2.modeling import hub
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -144,3 +145,11 @@ def write_lines(path, records):
 
 def read_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def needs_hub_model(name):
+    """Skip the test unless the model is cached or can be downloaded."""
+    try:
+        hub._download(name)
+    except InputError:
+        pytest.skip(f"{name} can't be downloaded")

@@ -42,7 +42,7 @@ def test_a_record_finds_its_image_by_file_name_or_else_by_id(cli, tmp_path, chan
     ("name", "text"),
     [
         ("p.jsonl", "\ufeff" + json.dumps(record()) + "\r\n\r\n"),
-        ("p.json", json.dumps([record()], indent=2)),
+        ("p.jsonl", json.dumps([record()], indent=2)),
         ("p.json", json.dumps([record()])),
     ],
 )

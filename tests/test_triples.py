@@ -33,7 +33,7 @@ def counts_in(text, name="t.csv"):
         "subject,predicate,object,count\nman,sits on,horse,2\ncafé,near,man,1\n",
         "\ufeffSubject;PREDICATE; Object ;Count\r\nman;sits on;horse;2,0\r\n\r\n;;;\r\ncafé;near;man;1\r\n",
         "Triples, May\n\ncount\tobject\tnote\tsubject\tpredicate\n2\thorse\t\tman\tsits on\n1\tman\tok\tcafé\tnear",
-        '"subject", "predicate", "object"\n"man", "sits  on", "horse"\ncafé,near,man,\nMAN,Sits_On,Horse\n',
+        '"subject", "predicate", "object"\n"man", "sits  on", "horse"\ncafé,near,man,\nMAN\u200b,Sits_On,Horse\n',
         "man,sits on,horse,2\ncafé,near,man,1\ncafé,near,horse,0\n",
         "man\tsits on\thorse\rman\tsits on\thorse\rcafé\tnear\tman\r",
     ],

@@ -69,7 +69,7 @@ def convert(arguments: argparse.Namespace) -> None:
 
 
 def show(arguments: argparse.Namespace) -> None:
-    from ..engine.inspection import show_dataset
+    from ..engine.showing import show_dataset
 
     count = show_dataset(arguments.dataset, arguments.output, limit=arguments.limit)
     print(f"Drew {count} images: see {arguments.output / 'index.html'}")

@@ -111,7 +111,7 @@ class DatasetBuilder:
         try:
             self._objects, self._predicates = ClassNames(objects), ClassNames(predicates)
         except ValueError as error:
-            raise InputError(f"{source}: {error}") from None
+            raise InputError(f"{source}: in its lists of classes, {error}") from None
         self._images: dict[int | str, _Image] = {}
         self._faults: list[str] = []
         self._notes: dict[str, list[str]] = defaultdict(list)

@@ -10,7 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from ..errors import InputError, check_object_count
-from ..files import read_json
+from ..files import read_json, read_lines
 from ..structures import SceneGraph, Vocabulary
 from .builder import ClassNames, as_id, from_xyxy, looks_relative
 
@@ -20,22 +20,18 @@ Record = dict[str, Any]
 def read_records(path: Path) -> Iterator[tuple[str, Record]]:
     """Each record of a JSON Lines file, one at a time, with the place that messages name.
 
-    A `.json` file may instead hold one record or a list of them.
+    The file may instead be one JSON value: a record, or a list of them.
     """
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    with path.open("rb") as file:
-        lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
-        for position, (number, line) in enumerate(lines):
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                if position or path.suffix.lower() != ".json":
-                    raise InputError(f"{path}, line {number}: not one JSON record in UTF-8: {error}") from None
-                record = read_json(path)
-                yield from _listed(path, record if isinstance(record, list) else [record])
-                return
-            yield from _listed(path, record) if isinstance(record, list) else [(f"{path}, line {number}", record)]
+    for position, (number, line) in enumerate(read_lines(path)):
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            if position:
+                raise InputError(f"{path}, line {number}: not one JSON record: {error}") from None
+            record = read_json(path)
+            yield from _listed(path, record if isinstance(record, list) else [record])
+            return
+        yield from _listed(path, record) if isinstance(record, list) else [(f"{path}, line {number}", record)]
 
 
 def _listed(path: Path, records: list[Record]) -> list[tuple[str, Record]]:

@@ -18,7 +18,6 @@ from ..errors import InputError
 from ..evaluation import SceneGraphEvaluator, format_results
 from ..files import write_text
 from ..modeling import SceneGraphROIHeads
-from .reporting import write_report
 from .training_data import serialized_records
 
 logger = logging.getLogger(__name__)
@@ -46,6 +45,8 @@ def evaluate_model(
     cfg: CfgNode, model: nn.Module, datasets: dict[str, GraphDataset], seen_triples: np.ndarray | None
 ) -> Results:
     """Score every task on every data set, and write the figures to results.json, with an error report each."""
+    from .reporting import write_report  # matplotlib, which `import sgg_d2` need not pay for.
+
     results = {}
     for name, dataset in datasets.items():
         if isinstance(model.roi_heads, SceneGraphROIHeads):

@@ -11,7 +11,9 @@ import numpy as np
 @lru_cache(maxsize=65536)
 def name_key(name: str) -> str:
     """The form in which names are compared: case, spacing, underscores and Unicode composition aside."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+    # Text that was pasted in can carry zero-width characters.
+    return "".join(char for char in " ".join(words) if unicodedata.category(char) not in ("Cf", "Cc")).strip()
 
 
 def match_names(names: Sequence[str], known: Sequence[str]) -> np.ndarray:

@@ -1,0 +1,77 @@
+"""Every shipped config builds, trains a step and predicts."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from detectron2.config import get_cfg
+from helpers import GRAPH, ROOT, flat, needs_hub_model
+from layouts import vg_image, write_nyu, write_vg150
+
+from sgg_d2 import Predictor, add_sgg_config
+from sgg_d2.data.formats.nyu_source import prepare
+from sgg_d2.engine import load_config
+
+CONFIGS = sorted(
+    path.relative_to(ROOT / "configs").as_posix()
+    for path in (ROOT / "configs").rglob("*.yaml")
+    if path.parent.name != "base"
+)
+# Only what makes a step quick and needs no download. Every architecture stays as it is.
+QUICK = {
+    "SOLVER.MAX_ITER": 1,
+    "SOLVER.IMS_PER_BATCH": 2,
+    "MODEL.TIMM.PRETRAINED": False,
+    "MODEL.WEIGHTS": "",
+    "DATALOADER.NUM_WORKERS": 0,
+    "INPUT.MIN_SIZE_TRAIN": [64],
+    "INPUT.MIN_SIZE_TEST": 64,
+    f"{GRAPH}.NODES_PER_IMAGE": 4,
+    "MODEL.RPN.POST_NMS_TOPK_TRAIN": 8,
+    "MODEL.RPN.POST_NMS_TOPK_TEST": 8,
+    "OUTPUT_DIR": "m",
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_detectron2_reads_the_config_as_we_do(name):
+    cfg = get_cfg()
+    add_sgg_config(cfg)
+    cfg.merge_from_file(str(ROOT / "configs" / name))
+    assert cfg == load_config(name)
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if name != "starter.yaml"])
+def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    # These checkpoints reach 2 GB with their optimizer state, and all that waits for the disk is the test.
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    cfg, data = load_config(name), {}
+    if encoder := cfg.MODEL.SCENE_GRAPH.SCHEMATA.TEXT_ENCODER:
+        needs_hub_model(encoder)
+    if "byol" in name:
+        data = {"DATASETS.TRAIN": scenes.parent, "MODEL.BYOL.CROP_SIZE": 32}
+    elif "nyu" in name:
+        write_nyu(tmp_path / "nyu")
+        prepare(tmp_path / "nyu")
+    elif "vg150" in str(cfg.DATASETS.TRAIN):
+        write_vg150(tmp_path / "vg", [vg_image(number) for number in range(14)] + [vg_image(20, 2)])
+    else:
+        data = {"DATASETS.TRAIN": scenes, "DATASETS.TEST": f"{scenes}[:20%]"}
+    try:
+        assert cli("train", "--config-file", name, *flat(QUICK | data)).status == 0
+        if "byol" in name:
+            assert any(key.startswith("backbone.") for key in torch.load("m/model_final.pth")["model"])
+            return
+        (results,) = json.loads(Path("m/results.json").read_text()).values()
+        assert all(0 <= metrics["R@50"] <= 100 for metrics in results.values())
+        assert ("support_type_aware" in results.get("predcls", {})) == ("nyu" in name)
+        predictor = Predictor("m")
+        labels = predictor.vocabulary.objects[:2]
+        graph = predictor(np.zeros((48, 64, 3), np.uint8), [[2, 2, 30, 30], [20, 9, 60, 40]], labels).graph
+        assert len(graph.pairs) == (4 if "nyu" in name else 2)
+        assert np.isfinite(graph.probabilities).all()
+    finally:
+        Path("m/model_final.pth").unlink(missing_ok=True)

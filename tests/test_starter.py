@@ -1,0 +1,101 @@
+"""The starter model, with its real weights."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+from detectron2.config import get_cfg
+from detectron2.engine import DefaultPredictor
+from helpers import REAL_DATA, ROOT, needs_hub_model, needs_real_data, read_lines, write_lines
+from PIL import Image
+
+from sgg_d2 import InputError, NamedGraph, Predictor, add_sgg_config
+from sgg_d2.config import get_vocabulary
+from sgg_d2.data import load_dataset
+from sgg_d2.evaluation import Scorer
+from sgg_d2.structures import graph_from_instances
+
+DETECTOR, ENCODER = "facebook/detr-resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
+BLANK = np.zeros((400, 400, 3), np.uint8)
+ABOVE, BELOW = [150, 50, 250, 260], [60, 160, 340, 380]
+
+
+def test_the_weights_fit_in_the_package():
+    assert (ROOT / "sgg_d2/starter/relations.safetensors").stat().st_size < 8e6
+
+
+def test_a_photograph_gives_a_sensible_graph_by_command_and_by_stock_predictor(cli):
+    needs_hub_model(DETECTOR)
+    Image.fromarray(skimage.data.coffee()).save("coffee.png")
+    assert "cup - on - dining table" in cli("predict", "coffee.png", "--output", "out").out
+
+    cfg = get_cfg()
+    add_sgg_config(cfg)
+    cfg.merge_from_file(str(ROOT / "configs/starter.yaml"))
+    instances = DefaultPredictor(cfg)(skimage.data.coffee()[:, :, ::-1])["instances"]
+    triplets = NamedGraph(graph_from_instances(instances), get_vocabulary(cfg)).confident(5, 0.1).triplets()
+    assert "cup - on - dining table" in map(str, triplets)
+
+
+def test_names_that_it_never_trained_on_get_a_sensible_prior():
+    needs_hub_model(ENCODER)
+    predictor = Predictor()
+    assert not {"woman", "sweater", "pony"} & set(predictor.vocabulary.objects)
+    assert next(iter(predictor.prior("woman", "sweater"))) in ("wear", "has", "in")
+    assert predictor(BLANK, [ABOVE, [160, 90, 240, 170]], ["woman", "sweater"]).triplets()[0].predicate == "wear"
+    assert predictor(BLANK, [ABOVE, BELOW], ["woman", "pony"]).triplets()[0][:3] in (
+        ("woman", "ride", "pony"),
+        ("woman", "on", "pony"),
+    )
+
+
+def test_it_reads_no_pixels_so_boxes_need_labels():
+    with pytest.raises(InputError, match="every box needs a label"):
+        Predictor()(BLANK, [ABOVE, BELOW])
+
+
+def test_with_no_network_given_boxes_work_and_the_detector_says_what_to_download(tmp_path):
+    Image.fromarray(BLANK).save("a.png")
+    objects = [{"box": ABOVE, "label": "Person"}, {"box": BELOW, "label": "horse"}]
+    write_lines(tmp_path / "boxes.jsonl", [{"file_name": "a.png", "objects": objects}])
+    offline = os.environ | {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path / "empty"),
+        "HF_HUB_CACHE": str(tmp_path / "empty"),
+    }
+    command = [sys.executable, "-m", "sgg_d2", "predict", "a.png", "--output", "out"]
+    subprocess.run([*command, "--boxes", "boxes.jsonl"], env=offline, check=True)
+    written = read_lines("out/predictions.jsonl")
+    assert written[0]["relations"][0]["predicate"] in ("ride", "on")
+    failed = subprocess.run(command, env=offline, capture_output=True, text=True, check=False)
+    assert (failed.returncode, len(failed.stderr.splitlines())) == (1, 1)
+    assert f"hf download {DETECTOR}" in failed.stderr
+    assert read_lines("out/predictions.jsonl") == written
+
+
+def test_a_missing_extra_is_named(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    Image.fromarray(BLANK).save("a.png")
+    assert ".[starter]" in cli("predict", "a.png", "--output", "out").err
+
+
+@needs_real_data
+def test_the_shipped_weights_keep_their_validation_recall():
+    predictor = Predictor()
+    truths = (
+        load_dataset(str(Path(REAL_DATA, "vrd/annotations_train.json")), with_images=True)
+        .with_vocabulary(predictor.vocabulary)
+        .graphs
+    )
+    scorer = Scorer(truths, predictor.vocabulary)
+    for image, truth in enumerate(truths):
+        blank, labels = (
+            np.zeros((truth.height, truth.width, 3), np.uint8),
+            NamedGraph(truth, predictor.vocabulary).labels(),
+        )
+        scorer.add(image, predictor(blank, truth.boxes, labels).graph)
+    assert scorer.metrics()["R@50"] > 57
