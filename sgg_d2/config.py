@@ -162,12 +162,13 @@ def _add_head_keys(graph: CfgNode) -> None:
 
     pair_mlp = graph.PAIR_MLP = CfgNode()
     pair_mlp.WIDTH = 256
-    pair_mlp.LABEL_DIM = 64
-    pair_mlp.DROPOUT = 0.3
-    # The shares of labels, and of whole images' visual features, that predicate training does without.
-    pair_mlp.LABEL_DROPOUT = 0.1
-    pair_mlp.APPEARANCE_DROPOUT = 0.5
-    pair_mlp.UNION_FEATURES = False
+    pair_mlp.DROPOUT = 0.2
+    # The share of labels that training hides, so that the head copes with unknown ones.
+    pair_mlp.LABEL_DROPOUT = 0.05
+    # At test time, how much an object's neighbours count beside its looks in choosing its label.
+    pair_mlp.CONTEXT_WEIGHT = 0.7
+    # Give predicates this many features of the union box. On a few hundred photographs they only overfit.
+    pair_mlp.UNION_DIM = 0
 
 
 def _add_data_keys(cfg: CfgNode) -> None:
@@ -203,7 +204,8 @@ def _add_solver_keys(cfg: CfgNode) -> None:
     cfg.SOLVER.EPOCHS = 0.0
     cfg.SOLVER.MIN_ITER = 1
     # Image-free graphs, and subject-object class pairs from triples, added to each step's images.
-    cfg.SOLVER.GRAPHS_PER_BATCH = 8
+    # A graph weighs as much as an image. 0 takes as many as make an epoch one pass over both, up to 8 an image.
+    cfg.SOLVER.GRAPHS_PER_BATCH = 0
     cfg.SOLVER.TRIPLES_PER_BATCH = 64
     # Clip the norm of all gradients together, as both papers do. 0 turns it off.
     cfg.SOLVER.MAX_GRAD_NORM = 0.0

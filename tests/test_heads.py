@@ -163,7 +163,7 @@ def test_schemata_trains_on_its_own_guesses_when_scheduled_sampling_is_off():
         partial(IMPHead, iterations=0, geometry=True, labels=True),
         partial(SchemataHead, width=8, train_passes=1, test_passes=1),
         partial(SchemataHead, width=8, union_features=True, full_geometry=True, inject_objects=False),
-        partial(PairMLPHead, union_features=True),
+        partial(PairMLPHead, union_dim=4),
     ],
 )
 def test_every_head_keeps_the_contract(build, device):

@@ -19,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     try:
         return arguments.run(arguments) or 0
+    except BrokenPipeError:
+        return 141  # The reader has had enough, as in `sgg-d2 ... | head`.
     except Exception as error:
         if (message := one_line(error)) is None:
             raise

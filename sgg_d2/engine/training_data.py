@@ -84,7 +84,7 @@ class TrainingData:
         if self.photographs:
             return math.ceil(len(self.photographs) / cfg.SOLVER.IMS_PER_BATCH)
         if self.graphs:
-            return math.ceil(len(self.graphs) / cfg.SOLVER.GRAPHS_PER_BATCH)
+            return math.ceil(len(self.graphs) / self._graphs_per_batch(cfg))
         return math.ceil(len(TripleSampler(self.triples, 1)) / cfg.SOLVER.TRIPLES_PER_BATCH)
 
     def build_loader(self, cfg: CfgNode) -> Iterator[Batch]:
@@ -97,10 +97,15 @@ class TrainingData:
             )
         if self.graphs:
             mapper = SceneGraphMapper(cfg, is_train=True, image_format=None)
-            loaders.append(_graph_loader(cfg, self.graphs, mapper, cfg.SOLVER.GRAPHS_PER_BATCH, 0))
+            loaders.append(_graph_loader(cfg, self.graphs, mapper, self._graphs_per_batch(cfg), 0))
         if self.triples:
             loaders.append(TripleSampler(self.triples, math.ceil(cfg.SOLVER.TRIPLES_PER_BATCH / comm.get_world_size())))
         return (list(itertools.chain(*parts)) for parts in zip(*loaders, strict=True))
+
+    def _graphs_per_batch(self, cfg: CfgNode) -> int:
+        ratio = min(len(self.graphs) / len(self.photographs), 8) if self.photographs else 1
+        ranks = comm.get_world_size()
+        return cfg.SOLVER.GRAPHS_PER_BATCH or ranks * math.ceil(ratio * cfg.SOLVER.IMS_PER_BATCH / ranks)
 
     def _add_labelled(self, cfg: CfgNode, dataset: GraphDataset, *, with_images: bool) -> None:
         low_label = cfg.DATASETS.LOW_LABEL

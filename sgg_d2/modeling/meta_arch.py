@@ -105,9 +105,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
             return self.inference(batched_inputs)
         photographs = [item for item in batched_inputs if "image" in item]
         image_free = [item for item in batched_inputs if "image" not in item]
+        graphs = [item["instances"].to(self.device) for item in image_free if "instances" in item]
         losses = self.roi_heads.image_free_losses(
-            [item["instances"].to(self.device) for item in image_free if "instances" in item],
+            graphs,
             [item["triples"].to(self.device) for item in image_free if "triples" in item],
+            graph_weight=len(graphs) / len(photographs) if photographs else 1.0,
         )
         if photographs:
             targets = [item["instances"].to(self.device) for item in photographs]

@@ -104,13 +104,15 @@ class SceneGraphROIHeads(ROIHeads):
         nodes = self._training_nodes(features, proposals, targets)
         return nodes, losses | self.relation_stage.losses(features, nodes)
 
-    def image_free_losses(self, graphs: list[Instances], triples: list[Instances]) -> dict[str, Tensor]:
+    def image_free_losses(
+        self, graphs: list[Instances], triples: list[Instances], *, graph_weight: float
+    ) -> dict[str, Tensor]:
         """Losses for graphs that have boxes but no image, and for bare triples."""
         self._unloaded_weights = []
         losses: dict[str, Tensor] = {}
         if graphs:
             found = self.relation_stage.losses(None, [_true_nodes(graph) for graph in graphs])
-            losses |= {f"{name}_graphs": loss for name, loss in found.items()}
+            losses |= {f"{name}_graphs": graph_weight * loss for name, loss in found.items()}
         if triples:
             found = self.relation_stage.triple_losses(Instances.cat(triples))
             losses |= {f"{name}_triples": loss for name, loss in found.items()}

@@ -1,15 +1,35 @@
-"""A head for small data: label the objects first, then read each predicate off labels, layout and looks."""
+"""A head for small data: label the objects first, then read each predicate off two labels and their layout."""
 
 import torch
 from torch import Tensor, nn
 
 from ..geometry import PAIR_GEOMETRY_DIM, pair_geometry
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead
+from .message_ops import Incidence
+
+
+class _LabelContext(nn.Module):
+    """Guesses each object's class from the others' labels and where they stand. It needs no pixels to learn."""
+
+    def __init__(self, num_classes: int, width: int) -> None:
+        super().__init__()
+        self.from_neighbour = nn.Embedding(num_classes + 1, width)
+        self.from_geometry = nn.Linear(PAIR_GEOMETRY_DIM, width)
+        self.to_message = nn.Sequential(nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.attention = nn.Linear(width, 1)
+        self.classifier = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.2), nn.Linear(width, num_classes + 1))
+
+    def forward(self, labels: Tensor, geometry: Tensor, pairs: Tensor) -> Tensor:
+        incidence = Incidence(pairs, len(labels))
+        messages = self.to_message(self.from_neighbour(labels)[pairs[:, 1]] + self.from_geometry(geometry))
+        weights = incidence.softmax(self.attention(messages)[:, None].expand(-1, 2, 1))[..., 0]
+        # Only outgoing edges: an incoming one holds the object's own label.
+        return self.classifier(incidence.sum(messages, weights)[:, 0])
 
 
 @RELATION_HEAD_REGISTRY.register()
 class PairMLPHead(RelationHead):
-    """An MLP on each pair. Its first layer is a sum of parts, so the objects' parts run on N rows.
+    """Two steps: objects by their context alone, then by their looks as well. Both have the same predicates.
 
     The options are described at their keys in MODEL.SCENE_GRAPH.PAIR_MLP.
     """
@@ -22,26 +42,27 @@ class PairMLPHead(RelationHead):
         spec: HeadSpec,
         *,
         width: int = 256,
-        label_dim: int = 64,
-        dropout: float = 0.3,
-        label_dropout: float = 0.1,
-        appearance_dropout: float = 0.5,
-        union_features: bool = False,
+        dropout: float = 0.2,
+        label_dropout: float = 0.05,
+        context_weight: float = 0.7,
+        union_dim: int = 0,
     ) -> None:
         super().__init__()
-        self.num_classes = spec.num_classes
+        self.unknown = spec.num_classes
         self.label_dropout = label_dropout
-        self.appearance_dropout = appearance_dropout
-        self.reads_unions = union_features
+        self.context_weight = context_weight
+        self.reads_unions = union_dim > 0
         self.object_classifier = nn.Linear(spec.feature_dim, spec.num_classes + 1)
-        # The last row stands for background and for unknown labels.
-        self.label_embedding = nn.Embedding(spec.num_classes + 1, label_dim)
-        self.from_labels = nn.Linear(label_dim, 2 * width)
-        self.from_objects = nn.Linear(spec.feature_dim, 2 * width, bias=False)
-        self.from_union = nn.Linear(spec.feature_dim, width, bias=False) if union_features else None
-        for layer in filter(None, (self.from_objects, self.from_union)):
-            nn.init.zeros_(layer.weight)  # Looks overfit soonest, so they start with no say.
+        self.context = _LabelContext(spec.num_classes, width // 2)
+        # The MLP's first layer is a sum of parts, so the labels' parts run on N rows and not on E.
+        self.from_labels = nn.Sequential(
+            nn.Embedding(spec.num_classes + 1, width // 4), nn.Linear(width // 4, 2 * width)
+        )
         self.from_geometry = nn.Sequential(nn.Linear(PAIR_GEOMETRY_DIM, width), nn.GELU(), nn.Linear(width, width))
+        if union_dim:
+            self.from_union = nn.Sequential(
+                nn.Linear(spec.feature_dim, union_dim), nn.Tanh(), nn.Dropout(0.5), nn.Linear(union_dim, width)
+            )
         self.predicate_classifier = nn.Sequential(
             nn.LayerNorm(width),
             nn.GELU(),
@@ -53,24 +74,23 @@ class PairMLPHead(RelationHead):
         )
 
     def forward(self, graph: GraphBatch) -> HeadOutput:
-        object_logits = self.object_classifier(graph.object_features)
-        # A triplet counts only if its labels are right, so predicates are learnt on the true labels.
-        guessed = object_logits[:, :-1].argmax(dim=1) if graph.has_pixels else self.num_classes
-        labels = torch.where(graph.labels >= 0, graph.labels, guessed)
+        geometry = pair_geometry(graph.boxes, graph.image_sizes, graph.pairs) * graph.has_boxes
+        by_looks = self.object_classifier(graph.object_features) * graph.has_pixels
+        by_context = self.context(self._labels(graph, by_looks), geometry, graph.pairs)
+        # The two learn apart. Trained together, looks would fit the few photographs and leave context no say.
+        object_logits = by_looks if self.training else by_looks + self.context_weight * by_context
+
+        as_subject, as_object = self.from_labels(self._labels(graph, object_logits)).chunk(2, dim=1)
+        hidden = as_subject[graph.pairs[:, 0]] + as_object[graph.pairs[:, 1]] + self.from_geometry(geometry)
+        if self.reads_unions:
+            hidden = hidden + self.from_union(graph.union_features)[graph.union_index] * graph.has_pixels
+        predicate_logits = self.predicate_classifier(hidden)
+        return HeadOutput([by_context, object_logits], [predicate_logits, predicate_logits])
+
+    def _labels(self, graph: GraphBatch, logits: Tensor) -> Tensor:
+        """The known or guessed labels. A triplet counts only if its labels are right, so training uses the true ones."""
         if graph.true_labels is not None:
-            labels = graph.true_labels.masked_fill(~self._survives(labels, self.label_dropout), self.num_classes)
-
-        # Whole images lose their looks in training, so labels and layout learn to work alone too.
-        seen = self._survives(graph.image_index, self.appearance_dropout)[graph.image_index, None] * graph.has_pixels
-        ends = self.from_labels(self.label_embedding(labels)) + self.from_objects(graph.object_features) * seen
-        as_subject, as_object = ends.chunk(2, dim=1)
-        subjects, objects = graph.pairs.T
-        geometry = self.from_geometry(pair_geometry(graph.boxes, graph.image_sizes, graph.pairs))
-        hidden = as_subject[subjects] + as_object[objects] + geometry * graph.has_boxes
-        if self.from_union is not None:
-            hidden = hidden + self.from_union(graph.union_features)[graph.union_index] * seen[subjects]
-        # With no pixels there is nothing to learn of objects.
-        return HeadOutput([object_logits * graph.has_pixels], [self.predicate_classifier(hidden)])
-
-    def _survives(self, like: Tensor, dropout: float) -> Tensor:
-        return torch.rand_like(like, dtype=torch.float32) >= dropout * self.training
+            hidden = torch.rand_like(graph.true_labels, dtype=torch.float32) < self.label_dropout
+            return graph.true_labels.masked_fill(hidden, self.unknown)
+        guessed = logits[:, :-1].argmax(dim=1) if graph.has_pixels else self.unknown
+        return torch.where(graph.labels >= 0, graph.labels, guessed)
