@@ -46,6 +46,13 @@ def test_the_triplets_shown_are_confident_and_say_nothing_twice():
     assert list(map(str, rider().confident(10, 0.05).triplets())) == ["man - rides - horse", "man - wears - hat"]
     assert rider().confident(1, 0).labels() == ["man", "horse"]
     assert rider().confident(10, 0.95).triplets() == []
+    assert rider().confident(10, 0.95).labels() == ["man", "horse", "hat"]
+
+
+def test_at_most_three_triplets_read_alike():
+    boxes, rows = [[50 * n, 0, 50 * n + 40, 40] for n in range(7)], [(n, 0, 0, 0.9) for n in range(1, 6)]
+    shown = named(boxes, [1, 0, 0, 0, 0, 0, 2], [*rows, (1, 2, 6, 0.3)]).confident(10, 0.1)
+    assert shown.predicate_names() == ["rides"] * 3 + ["wears"]
 
 
 def label_boxes(figure):

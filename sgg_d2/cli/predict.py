@@ -55,7 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
             tqdm.write(printable(f"sgg-d2: {result}"), file=sys.stderr)
             continue
         lines = [f"  {triplet.score:.2f}  {triplet}" for triplet in result.triplets()]
-        tqdm.write(printable("\n".join([result.graph.file_name, *(lines or ["  no confident triplet"])])))
+        lines = lines or [f"  no confident triplet; objects: {', '.join(result.labels()) or 'none'}"]
+        tqdm.write(printable("\n".join([result.graph.file_name, *lines])))
     if failures:
         print(f"sgg-d2: {failures} of the inputs failed; the rest are in {arguments.output}", file=sys.stderr)
     return int(failures > 0)
