@@ -8,6 +8,7 @@ MODEL:
     SELF_RELATIONS: True
     # Support is annotated for every region, so every pair has a true answer.
     PAIRS_PER_IMAGE: 2048
+    POSITIVE_FRACTION: 1.0
 DATASETS:
   TRAIN: [nyu_support_train]
   TEST: [nyu_support_test]

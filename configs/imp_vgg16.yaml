@@ -11,7 +11,8 @@ MODEL:
     NODE_NMS_THRESH: 0.3
     NODES_PER_IMAGE: 50
     PAIRS_PER_IMAGE: 128
-    POSITIVE_FRACTION: 1.0
+    # A true relation is copied to every pair of proposals on its ends, which would leave no room for background.
+    POSITIVE_FRACTION: 0.25
 SOLVER:
   IMS_PER_BATCH: 2
   BASE_LR: 0.001

@@ -9,6 +9,7 @@ from detectron2.structures import Instances
 from helpers import DEVICES, backward, random_input, tiny_config, tiny_model
 
 from sgg_d2 import InputError, Relations
+from sgg_d2.engine import load_config
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY
 from sgg_d2.modeling.pair_sampling import PairSampler
 
@@ -153,6 +154,17 @@ def test_300_boxes_train_within_the_pair_budget_and_501_are_refused():
     assert len(model.eval()([random_input(300)])[0]["predcls"].pred_relations.pairs) == 300 * 299
     with pytest.raises(InputError, match="501 objects; the limit is 500"):
         model([random_input(501)])
+
+
+def test_the_papers_sampling_leaves_room_for_background_among_many_copies_of_a_relation():
+    recipe = load_config("imp_vgg16").MODEL.SCENE_GRAPH
+    model, seen = tiny_model({key: recipe[key] for key in ("NODES", "PAIRS_PER_IMAGE", "POSITIVE_FRACTION")}), []
+    stage, truth = model.roi_heads.relation_stage.train(), random_input(2)["instances"]
+    stage.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0].true_predicates))
+    nodes = truth[torch.arange(2).repeat(20)]
+    nodes.proposal_boxes = nodes.gt_boxes
+    stage.losses(None, [nodes])
+    assert (len(seen[0]), seen[0][:, -1].sum()) == (128, 96)
 
 
 def test_a_pair_with_several_predicates_teaches_each_of_them():

@@ -5,4 +5,4 @@ MODEL:
   SCENE_GRAPH:
     HEAD: IMPHead
     IMP:
-      WIDTH: 128
+      WIDTH: 256
