@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["sgg_d2*"]) + [f"sgg_d2.configs{folder}" for folder in CONFIG_FOLDERS],
     package_dir={"sgg_d2.configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "*.safetensors", "py.typed"]},
+    package_data={"": ["*.yaml", "templates/*.html", "*.safetensors", "py.typed"]},
     install_requires=[
         "h5py",
         "jinja2",

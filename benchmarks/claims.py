@@ -22,7 +22,7 @@ _IMP, _SCHEMATA = "MODEL.SCENE_GRAPH.IMP", "MODEL.SCENE_GRAPH.SCHEMATA"
 _EIGHT_PASSES = {f"{_SCHEMATA}.TEST_PASSES": 8, "TEST.EACH_STEP": True}
 ITERATIONS = {
     "IMP, no messages": ("vrd/imp_resnet18_no_messages", {}),
-    **{f"IMP, {count} round{'s' * (count > 1)}": ("vrd/imp_resnet18", {f"{_IMP}.ITERATIONS": count}) for count in (1, 2, 3, 4)},
+    **{f"IMP, {n} round{'s' * (n > 1)}": ("vrd/imp_resnet18", {f"{_IMP}.ITERATIONS": n}) for n in (1, 2, 3, 4)},
 }
 ASSIMILATION = {
     "Schemata": ("vrd/schemata_resnet18", _EIGHT_PASSES | {f"{_SCHEMATA}.INJECT_PREDICATES": True}),

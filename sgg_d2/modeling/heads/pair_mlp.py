@@ -88,7 +88,7 @@ class PairMLPHead(RelationHead):
         return HeadOutput([by_context, object_logits], [predicate_logits, predicate_logits])
 
     def _labels(self, graph: GraphBatch, logits: Tensor) -> Tensor:
-        """The known or guessed labels. A triplet counts only if its labels are right, so training uses the true ones."""
+        """Known or guessed labels. A triplet counts only if its labels are right, so training uses the true ones."""
         if graph.true_labels is not None:
             hidden = torch.rand_like(graph.true_labels, dtype=torch.float32) < self.label_dropout
             return graph.true_labels.masked_fill(hidden, self.unknown)
