@@ -174,7 +174,8 @@ class Benchmark:
 
     def _predict(self, models: Models) -> Figures:
         """From a JPEG file to a ranked graph."""
-        mapper, found = SceneGraphMapper(models.cfg, is_train=False), []
+        mapper = SceneGraphMapper(models.cfg, is_train=False)
+        found: list[int] = []
 
         def predict(model: Any) -> None:
             item = mapper({"file_name": str(path)})

@@ -20,6 +20,17 @@ def test_a_timm_model_sees_the_normalisation_it_was_trained_with(image_format):
     torch.testing.assert_close(ours["stage2"], network(((rgb / 255 - mean) / std)[None])[0], atol=1e-4, rtol=1e-4)
 
 
+def test_an_unfrozen_backbone_keeps_its_activations_and_its_statistics():
+    images, outputs = torch.randn(2, 3, 64, 64), []
+    for frozen in (True, False):
+        model = tiny_model(
+            **{"MODEL.TIMM.NAME": "regnetx_002", "MODEL.TIMM.FROZEN": frozen, "MODEL.RESNETS.NORM": "FrozenBN"}
+        )
+        outputs.append(model.train().backbone(images)["stage2"])
+    assert outputs[1].requires_grad
+    torch.testing.assert_close(*outputs)
+
+
 def test_vggs_fully_connected_layers_start_as_timms():
     try:
         vgg = timm.create_model("vgg16.tv_in1k", pretrained=True).eval()

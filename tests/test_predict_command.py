@@ -113,9 +113,28 @@ def test_a_video_is_read_at_the_asked_rate(predict, photo):
 
 
 def test_the_threshold_limits_what_is_written(predict, model_folder, photo):
-    scores = Predictor(model_folder)(photo).graph.triplet_scores()
+    graph = Predictor(model_folder)(photo).graph
+    scores = np.sort(graph.probabilities * graph.object_scores[graph.pairs].prod(axis=1, keepdims=True), None)[::-1]
     predict("--threshold", (scores[2] + scores[3]) / 2, "--no-pictures", photo)
     assert len(read_lines("out/predictions.jsonl")[0]["relations"]) == 3
+    predict("--threshold", 0, "--no-pictures", photo)
+    assert len(read_lines("out/predictions.jsonl")[0]["relations"]) == len(scores)
+
+
+def test_a_record_of_boxes_serves_only_the_image_in_its_own_folder(predict, photo, tmp_path):
+    for folder in ("cam1", "cam2"):
+        Path(folder).mkdir()
+        shutil.copy(photo, f"{folder}/a.png")
+    boxes = write_lines(tmp_path / "b.jsonl", [{"file_name": "cam1/a.png", "objects": []}])
+    assert "no records for cam2/a.png" in predict("--boxes", boxes, "cam1", "cam2").err
+    assert [record["file_name"] for record in read_lines("out/predictions.jsonl")] == ["cam1/a.png"]
+
+
+def test_images_can_be_left_at_their_own_size(model_folder, photo):
+    assert (
+        Predictor(model_folder, ["INPUT.MIN_SIZE_TEST", 0])(photo).triplets()
+        == Predictor(model_folder)(photo).triplets()
+    )
 
 
 def test_a_python_call_keeps_the_given_boxes_and_labels(model_folder, photo, caplog):

@@ -91,6 +91,13 @@ def test_two_ranks_under_torchrun_score_as_one_process_does_even_with_one_image(
         assert two[name] == {task: pytest.approx(metrics) for task, metrics in tasks.items()}
 
 
+def test_two_ranks_can_fine_tune_an_image_model_on_triples_alone(model_folder):
+    Path("t.csv").write_text("subject,predicate,object\nball,on,block\n")
+    settings = ["DATASETS.TRAIN", "t.csv", "DATASETS.TEST", "()", "OUTPUT_DIR", "m", "SOLVER.MAX_ITER", 3]
+    succeed(*SGG_D2, "train", "--config-file", model_folder / "config.yaml", "--num-gpus", 2, *settings)
+    assert last_iteration("m") == 2
+
+
 def test_a_mistake_on_two_ranks_is_still_one_line(train_command):
     done = run(*SGG_D2, *train_command("m", "--num-gpus", "2", **{"DATASETS.TRAIN": "nowhere.json"}))
     assert done.returncode == 1

@@ -41,6 +41,12 @@ def test_a_photograph_gives_a_sensible_graph_by_command_and_by_stock_predictor(c
     assert "cup - on - dining table" in map(str, triplets)
 
 
+def test_a_hub_detector_serves_sgdet_for_a_model_with_other_classes(cli, train_command):
+    needs_hub_model(DETECTOR)
+    assert cli(*train_command("m", **{"MODEL.SCENE_GRAPH.DETECTOR": DETECTOR})).status == 0
+    assert "sgdet: R@50 0.0" in Path("m/report.html").read_text()
+
+
 def test_names_that_it_never_trained_on_get_a_sensible_prior():
     needs_hub_model(ENCODER)
     predictor = Predictor()

@@ -13,7 +13,7 @@ from helpers import GRAPH, flat, write_json
 from sgg_d2 import InputError, Predictor, add_sgg_config
 from sgg_d2.data import read_image
 from sgg_d2.engine import Trainer, load_config
-from sgg_d2.engine.solver import TrainingStep
+from sgg_d2.engine.solver import TrainingStep, build_optimizer
 
 
 def results(folder):
@@ -107,6 +107,30 @@ def test_resuming_continues_the_iteration_rate_and_optimizer_state(cli, train_co
     torch.testing.assert_close(seen[6][2], seen[4][2], atol=0, rtol=0)
 
 
+def test_a_copied_model_is_evaluated_where_it_is_and_never_trained_over(cli, train_command, model_folder, scenes):
+    shutil.copytree(model_folder, "copy", ignore=shutil.ignore_patterns("last_checkpoint"))
+    assert "no run to resume" in cli(*train_command("copy", "--resume")).err
+    with pytest.raises(InputError, match="already holds a model"):
+        Trainer(load_config("demo", train_command("copy")[3:])).resume_or_load(resume=False)
+    assert str(Path("copy/model_final.pth").resolve()) == load_config("copy/config.yaml").MODEL.WEIGHTS
+    assert (
+        cli("train", "--config-file", "copy/config.yaml", "--eval-only", "DATASETS.TEST", f"{scenes}[:40%]").status == 0
+    )
+    assert list(json.loads(Path("copy/results.json").read_text())) == [f"{scenes}[:40%]", str(scenes)]
+
+
+def test_sgd_survives_a_first_step_that_loss_scaling_skips():
+    cfg = load_config("imp_vgg16", ["SOLVER.AMP.ENABLED", True, "SOLVER.BASE_LR", 0.1])
+    layer, scaler = torch.nn.Linear(1, 4096, bias=False), torch.GradScaler("cpu")
+    optimizer, start = build_optimizer(cfg, layer), layer.weight.detach().clone()
+    for slope in (torch.inf, 1):
+        optimizer.zero_grad()
+        scaler.scale(layer.weight.sum() * slope).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(layer.weight, start - 0.1)
+
+
 def test_the_final_weights_are_the_mean_of_the_last_steps(cli, train_command):
     name, settings = "roi_heads.relation_stage.head.w1.weight", {"SOLVER.CHECKPOINT_PERIOD": 1}
     assert (
@@ -149,6 +173,10 @@ def test_weights_for_another_vocabulary_need_a_word_from_the_user(cli, train_com
     assert "another vocabulary, without star" in cli(*train_command("m", **settings)).err
     assert cli(*train_command("m", **settings, **{f"{GRAPH}.NEW_VOCABULARY": True})).status == 0
     assert Predictor("m").vocabulary.objects[-1] == "star"
+    counts = "roi_heads.relation_stage.logit_adjustment.counts"
+    assert torch.equal(
+        *(torch.load(Path(folder, "model_final.pth"))["model"][counts] for folder in ("m", model_folder))
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,6 +189,8 @@ def test_weights_for_another_vocabulary_need_a_word_from_the_user(cli, train_com
         ({"MODEL.WEIGHTS": __file__}, "is not"),
         ({f"{GRAPH}.HEAD": "Imp"}, "no relation head named 'Imp'"),
         ({"MODEL.TIMM.NAME": "resnet17"}, "no model named 'resnet17'"),
+        ({"MODEL.TIMM.STAGES": [3]}, "IN_FEATURES names stage2, but the backbone gives stage3"),
+        ({"MODEL.META_ARCHITECTURE": "RetinaNet"}, "makes no scene graphs"),
         ({"INPUT.RANDOM_FLIP": "vertical"}, "upside down"),
     ],
 )

@@ -48,15 +48,17 @@ def run(arguments: argparse.Namespace) -> int:
     )
     results = predict_files(Predictor(arguments.model, arguments.settings), files, options)
     total = None if any(file.suffix.lower() in VIDEO_SUFFIXES for file in files) else len(files)
-    failures = 0
+    failures = successes = 0
     for result in tqdm(results, total=total, unit="image", delay=2, leave=False, disable=None):
         if isinstance(result, InputError):
             failures += 1
             tqdm.write(printable(f"sgg-d2: {result}"), file=sys.stderr)
             continue
+        successes += 1
         lines = [f"  {triplet.score:.2f}  {triplet}" for triplet in result.triplets()]
         lines = lines or [f"  no confident triplet; objects: {', '.join(result.labels()) or 'none'}"]
         tqdm.write(printable("\n".join([result.graph.file_name, *lines])))
     if failures:
-        print(f"sgg-d2: {failures} of the inputs failed; the rest are in {arguments.output}", file=sys.stderr)
+        outcome = f"the rest are in {arguments.output}" if successes else f"{arguments.output} is left as it was"
+        print(f"sgg-d2: {failures} of the inputs failed; {outcome}", file=sys.stderr)
     return int(failures > 0)

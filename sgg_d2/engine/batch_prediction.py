@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.predictions import FileNameIndex, RecordParser, read_records
 from ..errors import InputError
-from ..evaluation.matching import TOP_K, best_triplets
+from ..evaluation.matching import TOP_K, all_triplets, best_triplets
 from ..evaluation.support import is_support_vocabulary, support_graph
 from ..structures import NamedGraph, Vocabulary
 from ..visualization import Gallery, fit_for_drawing, save_pictures
@@ -49,7 +49,7 @@ def predict_files(predictor: Predictor, files: Sequence[Path], options: Options)
     protected = [*files, *filter(None, [options.boxes])]
     if clash := {records.resolve(), (options.output / GALLERY_FILE).resolve()} & {path.resolve() for path in protected}:
         raise InputError(f"{clash.pop()} is an input and would be overwritten; choose another --output")
-    boxes = _BoxFile(options.boxes, predictor.vocabulary) if options.boxes else None
+    boxes = _BoxFile(options.boxes, predictor.vocabulary, files) if options.boxes else None
     if boxes is None and not predictor.model.has_detector:
         raise InputError("this model has no detector, so it must be given boxes: pass --boxes FILE")
 
@@ -97,14 +97,15 @@ def _ahead(futures: Iterable[Future[_Loaded]], batch_size: int) -> Iterator[list
 
 def _for_file(result: NamedGraph, options: Options) -> NamedGraph:
     graph = result.graph
-    if options.top_k is not None or options.threshold is not None:
-        graph = best_triplets(graph, options.top_k or len(graph.pairs))
-        graph = graph.select_relations(graph.triplet_scores() >= (options.threshold or 0))
+    if options.top_k is not None:
+        graph = best_triplets(graph, options.top_k)
+    elif options.threshold is not None:
+        graph = all_triplets(graph, options.threshold)
     else:
         # All that the metrics read. Support accuracy needs every region's best pair, however low it ranks.
         count = len(graph.pairs) if is_support_vocabulary(result.vocabulary) else TOP_K
         graph = best_triplets(graph, count, also_unconstrained=True)
-    return replace(result, graph=graph)
+    return replace(result, graph=graph.select_relations(graph.triplet_scores() >= (options.threshold or 0)))
 
 
 def _for_showing(result: NamedGraph, options: Options, predictor: Predictor) -> NamedGraph:
@@ -119,7 +120,7 @@ def _for_showing(result: NamedGraph, options: Options, predictor: Predictor) -> 
 
 
 class _BoxFile:
-    def __init__(self, path: Path, vocabulary: Vocabulary) -> None:
+    def __init__(self, path: Path, vocabulary: Vocabulary, inputs: Sequence[Path]) -> None:
         parser = RecordParser(vocabulary)
         self._path = path
         self._graphs = []
@@ -129,9 +130,16 @@ class _BoxFile:
                 raise InputError(f"{where}: the key 'file_name' is missing")
         self._vocabulary = parser.vocabulary
         self._index = FileNameIndex(graph.file_name for graph in self._graphs)
+        self._inputs = [str(file.absolute()) for file in inputs]
+        self._input_index = FileNameIndex(self._inputs)
 
     def find(self, file_name: str) -> NamedGraph:
-        found = self._index.find(str(Path(file_name).absolute()))
+        path = str(Path(file_name).absolute())
+        found = [position for position in self._index.find(path) if not self._fits_another_input(position, path)]
         if len(found) != 1:
-            raise InputError(f"{self._path} has {len(found) or 'no'} records for {file_name}")
+            raise InputError(f"{self._path} has {len(found) or 'no'} records for {file_name} alone")
         return NamedGraph(self._graphs[found[0]], self._vocabulary)
+
+    def _fits_another_input(self, position: int, path: str) -> bool:
+        """A record for cam1/a.jpg must not also serve cam2/a.jpg."""
+        return any(self._inputs[other] != path for other in self._input_index.find(self._graphs[position].file_name))

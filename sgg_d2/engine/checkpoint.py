@@ -12,6 +12,7 @@ from torch import nn
 from ..errors import InputError
 from ..files import replacing, write_text
 from ..structures import Vocabulary
+from .configuration import WEIGHTS_FILE
 
 FORMAT_VERSION = 1
 
@@ -55,6 +56,19 @@ class Checkpointer(DetectionCheckpointer):
     def _load_file(self, filename: str) -> dict[str, Any]:
         # Model-zoo detectors are pickles. Only a training config's MODEL.WEIGHTS can name one.
         return super()._load_file(filename) if filename.endswith(".pkl") else _read(filename)
+
+
+def last_checkpoint(folder: str) -> str:
+    """The file that `--resume` continues from, or "" if there is none."""
+    tag = Path(folder, "last_checkpoint")
+    return str(tag.with_name(tag.read_text().strip())) if tag.exists() else ""
+
+
+def refuse_to_overwrite(folder: str, *, resume: bool) -> None:
+    if last_checkpoint(folder) and not resume:
+        raise InputError(f"{folder} already holds a model. Pass --resume to continue it, or set another OUTPUT_DIR")
+    if Path(folder, WEIGHTS_FILE).exists() and not last_checkpoint(folder):
+        raise InputError(f"{folder} already holds a model, and no run to resume. Set another OUTPUT_DIR")
 
 
 def checkpoint_vocabulary(weights: str) -> Vocabulary:

@@ -29,6 +29,10 @@ def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
     """The config in a YAML file, or a shipped one by name, with KEY VALUE `overrides`. It runs no code."""
     cfg = _default_config()
     _merge(cfg, _read_with_bases(_find_config(Path(path))), str(path))
+    if Path(path).name == CONFIG_FILE and (folder := Path(path).parent).joinpath(WEIGHTS_FILE).exists():
+        # A finished model's config means the folder that it is in now, wherever it was trained.
+        _point_at_weights(cfg, folder)
+        cfg.OUTPUT_DIR = str(folder)
     _override(cfg, overrides)
     return cfg
 

@@ -10,7 +10,6 @@ import torch
 import torch.distributed as dist
 from detectron2.config import CfgNode
 from detectron2.engine import launch as detectron2_launch
-from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.file_io import PathManager
@@ -18,7 +17,8 @@ from detectron2.utils.logger import setup_logger
 
 from ..config import get_vocabulary, set_vocabulary
 from ..errors import EXPECTED_ERRORS, InputError
-from .checkpoint import Checkpointer, checkpoint_vocabulary
+from ..modeling.meta_arch import build_scene_graph_model
+from .checkpoint import Checkpointer, checkpoint_vocabulary, last_checkpoint, refuse_to_overwrite
 from .configuration import WEIGHTS_FILE, import_head_module
 from .testing import Results, evaluate_model, load_test_sets
 from .training import BYOLTrainer, Trainer
@@ -41,8 +41,8 @@ class Job:
 
 
 def launch(job: Job) -> None:
-    if not (job.eval_only or job.resume):
-        _refuse_to_overwrite(Path(job.cfg.OUTPUT_DIR))
+    if not job.eval_only:
+        refuse_to_overwrite(job.cfg.OUTPUT_DIR, resume=job.resume)
     if job.machines > 1 and job.dist_url == "auto":
         raise InputError("several machines need --dist-url, such as tcp://first-host:29500")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -67,7 +67,7 @@ def run(job: Job) -> Results:
     import_head_module(cfg.MODEL.SCENE_GRAPH.HEAD_MODULE)
     if job.eval_only:
         return _evaluate(cfg.clone(), resume=job.resume)
-    if job.resume and (last := _last_checkpoint(cfg)):
+    if job.resume and (last := last_checkpoint(cfg.OUTPUT_DIR)):
         cfg = cfg.clone()
         cfg.MODEL.WEIGHTS, cfg.MODEL.SCENE_GRAPH.NEW_VOCABULARY = last, False
     trainer = BYOLTrainer(cfg) if cfg.MODEL.META_ARCHITECTURE == "BYOL" else Trainer(cfg)
@@ -94,7 +94,9 @@ def _is_unexpected(record: logging.LogRecord) -> bool:
 
 def _evaluate(cfg: CfgNode, *, resume: bool) -> Results:
     final = Path(cfg.OUTPUT_DIR, WEIGHTS_FILE)
-    weights = (resume and _last_checkpoint(cfg)) or cfg.MODEL.WEIGHTS or (str(final) if final.exists() else "")
+    weights = (
+        (resume and last_checkpoint(cfg.OUTPUT_DIR)) or cfg.MODEL.WEIGHTS or (str(final) if final.exists() else "")
+    )
     if not weights:
         raise InputError("--eval-only needs a checkpoint: set MODEL.WEIGHTS")
     if not cfg.DATASETS.TEST:
@@ -107,19 +109,9 @@ def _evaluate(cfg: CfgNode, *, resume: bool) -> Results:
     except InputError as error:
         logger.warning(f"Zero-shot recall is left out, since the training data can't be read: {error}")
         seen_triples = None
-    model = build_model(cfg)
+    model = build_scene_graph_model(cfg)
     Checkpointer(model, vocabulary=get_vocabulary(cfg)).load_whole(weights)
     return evaluate_model(cfg, model, datasets, seen_triples)
-
-
-def _last_checkpoint(cfg: CfgNode) -> str:
-    tag = Path(cfg.OUTPUT_DIR, "last_checkpoint")
-    return str(tag.with_name(tag.read_text().strip())) if tag.exists() else ""
-
-
-def _refuse_to_overwrite(folder: Path) -> None:
-    if (folder / WEIGHTS_FILE).exists() or (folder / "last_checkpoint").exists():
-        raise InputError(f"{folder} already holds a model. Pass --resume to continue it, or set another OUTPUT_DIR")
 
 
 def _run_cpu_worker(local_rank: int, job: Job) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.data import transforms as T
-from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
 from ..config import get_vocabulary, set_vocabulary
@@ -19,6 +18,7 @@ from ..data.mapper import to_tensor
 from ..data.predictions import RecordParser
 from ..errors import InputError
 from ..modeling import RELATION_HEAD_REGISTRY
+from ..modeling.meta_arch import build_scene_graph_model
 from ..structures import NamedGraph, SceneGraph, Vocabulary, graph_from_instances
 from .checkpoint import Checkpointer, checkpoint_vocabulary
 from .configuration import STARTER_CONFIG, load_config, load_model_config
@@ -43,7 +43,7 @@ class Predictor:
                 f"{model} needs the head {node.HEAD} from {node.HEAD_MODULE}. A model folder's word is not enough "
                 "to run code: if you trust that module, name it with --head-module, or import it first"
             )
-        self.model = build_model(cfg).eval()
+        self.model = build_scene_graph_model(cfg).eval()
         self._stage = self.model.roi_heads.relation_stage
         if cfg.MODEL.WEIGHTS:
             Checkpointer(self.model, vocabulary=self.vocabulary).load_whole(cfg.MODEL.WEIGHTS)
@@ -87,7 +87,7 @@ class Predictor:
                 f"image of {given.graph.width}×{given.graph.height}"
             )
         transform = self._resize.get_transform(pixels)
-        if min(transform.new_h, transform.new_w) < 1:
+        if isinstance(transform, T.ResizeTransform) and min(transform.new_h, transform.new_w) < 1:
             raise InputError(f"{file_name or 'the image'} is too thin to resize: {width}×{height}")
         item = {"image": to_tensor(transform.apply_image(pixels), self.cfg.INPUT.FORMAT), "given": given}
         return item | {"height": height, "width": width, "file_name": file_name, "image_id": image_id}

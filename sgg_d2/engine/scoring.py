@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from tqdm import tqdm
 
@@ -31,6 +31,7 @@ def score_file(
     seen = None if train is None else load_triples(train).known_rows(dataset.vocabulary)
     scorer = Scorer(dataset.graphs, dataset.vocabulary, seen, vrd_protocol=vrd_protocol)
     finder, parser = _ImageFinder(dataset), RecordParser(dataset.vocabulary)
+    other_folders = set()
     strangers, uses_known_predicate = [], set()
     for where, record in tqdm(_records(predictions, finder, resize), unit="image", delay=2, leave=False, disable=None):
         prediction = parser.parse(where, record)
@@ -39,6 +40,9 @@ def score_file(
             continue
         if image in scorer.summaries:
             raise InputError(f"{where}: a second record for image {dataset.graphs[image].image_id}")
+        folders = [PureWindowsPath(graph.file_name).parent.name for graph in (prediction, dataset.graphs[image])]
+        if all(folders) and folders[0] != folders[1]:
+            other_folders.add(f"{folders[0]}/ for {folders[1]}/")
         _reconcile_sizes(where, dataset, dataset.graphs[image], prediction)
         uses_known_predicate |= set((prediction.predicates < len(dataset.vocabulary.predicates)).tolist())
         scorer.add(image, prediction)
@@ -53,6 +57,8 @@ def score_file(
     if unknown:
         names = unknown.objects + unknown.predicates
         logger.warning(f"{len(names)} predicted names are not in {truth} and can match nothing: {some_of(names)}")
+    if other_folders:
+        logger.warning(f"Records were matched by file name across different folders: {some_of(sorted(other_folders))}")
     if strangers:
         logger.warning(
             f"{len(strangers)} records are for images not in {truth}, and are left out: {some_of(strangers)}"

@@ -27,7 +27,10 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         for (factor, decay), members in groups.items()
     ]
     if solver.OPTIMIZER == "SGD":
-        return torch.optim.SGD(parameters, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True)
+        # Fused SGD leaves its momentum uninitialised if loss scaling skips the first step.
+        return torch.optim.SGD(
+            parameters, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=not solver.AMP.ENABLED
+        )
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(parameters, fused=True)
     raise InputError(f"SOLVER.OPTIMIZER must be 'SGD' or 'AdamW', not {solver.OPTIMIZER!r}")

@@ -21,8 +21,8 @@ from ..config import get_vocabulary, set_vocabulary
 from ..data.images import image_size, list_images
 from ..data.views import TwoViewMapper
 from ..errors import InputError
-from ..modeling import SceneGraphROIHeads
-from .checkpoint import Checkpointer
+from ..modeling.meta_arch import SceneGraphRCNN, build_scene_graph_model
+from .checkpoint import Checkpointer, refuse_to_overwrite
 from .configuration import save_config
 from .solver import TrainingStep, WeightAverage, build_optimizer
 from .testing import Results, evaluate_model, load_test_sets
@@ -34,7 +34,9 @@ logger = logging.getLogger(__name__)
 class _Loop(TrainerBase):
     """What every trainer here shares. Unlike `DefaultTrainer`, it runs the same on CPUs and GPUs."""
 
-    def __init__(self, cfg: CfgNode, model: nn.Module, loader: Iterable[Batch]) -> None:
+    def __init__(
+        self, cfg: CfgNode, model: nn.Module, loader: Iterable[Batch], *, has_idle_parts: bool = False
+    ) -> None:
         super().__init__()
         self.cfg = cfg
         self.model = model
@@ -42,7 +44,9 @@ class _Loop(TrainerBase):
         self.optimizer = build_optimizer(cfg, model)
         self.scheduler = build_lr_scheduler(cfg, self.optimizer)
         # With no `device_ids`, DDP leaves the inputs alone; the model moves them itself.
-        parallel = DistributedDataParallel(model, broadcast_buffers=False) if comm.get_world_size() > 1 else model
+        parallel = model
+        if comm.get_world_size() > 1:
+            parallel = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=has_idle_parts)
         self._step = TrainingStep(
             parallel,
             loader,
@@ -74,6 +78,7 @@ class _Loop(TrainerBase):
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from the output folder's last checkpoint if `resume` and there is one, or load MODEL.WEIGHTS."""
+        refuse_to_overwrite(self.cfg.OUTPUT_DIR, resume=resume)
         resuming = resume and self.checkpointer.has_checkpoint()
         self.checkpointer.resume_or_load(self.cfg.MODEL.WEIGHTS, resume=resuming)
         if resuming:
@@ -108,6 +113,8 @@ class Trainer(_Loop):
     `cfg` is the config completed from the data, and `results` the figures of the latest evaluation.
     """
 
+    model: SceneGraphRCNN
+
     def __init__(self, cfg: CfgNode) -> None:
         cfg = DefaultTrainer.auto_scale_workers(cfg, comm.get_world_size()).clone()
         cfg.defrost()
@@ -118,13 +125,13 @@ class Trainer(_Loop):
         self._triples, self._counts = data.counted_triples()
         self._image_classes = [graph.classes for graph in data.photographs + data.graphs]
         self.results: Results = {}
-        model = build_model(cfg)
+        model = build_scene_graph_model(cfg)
         if (data.graphs or data.triples) and not model.roi_heads.relation_stage.head.reads_labels:
             raise InputError(
                 f"{cfg.MODEL.SCENE_GRAPH.HEAD}, as configured, reads no labels, so it can't learn from triples or "
                 "image-free graphs. Leave them out (DATASETS.LOW_LABEL.WITHHELD none), or choose a head that does"
             )
-        super().__init__(cfg, model, data.build_loader(cfg))
+        super().__init__(cfg, model, data.build_loader(cfg), has_idle_parts=not data.photographs)
 
     def build_hooks(self) -> list[HookBase]:
         found = super().build_hooks()
@@ -134,8 +141,11 @@ class Trainer(_Loop):
 
     def before_train(self) -> None:
         # After loading, so that the counts add to those of a checkpoint that is being fine-tuned.
-        if self.start_iter == 0 and isinstance(self.model.roi_heads, SceneGraphROIHeads):
-            self.model.roi_heads.relation_stage.fit_statistics(
+        if self.start_iter == 0:
+            stage = self.model.roi_heads.relation_stage
+            if self.cfg.MODEL.SCENE_GRAPH.NEW_VOCABULARY:
+                stage.forget_vocabulary()
+            stage.fit_statistics(
                 torch.from_numpy(self._triples),
                 torch.from_numpy(self._counts).float(),
                 map(torch.from_numpy, self._image_classes),

@@ -71,6 +71,17 @@ def best_triplets(prediction: SceneGraph, count: int, *, also_unconstrained: boo
     rows, predicates = (
         np.unique(np.vstack([constrained, unconstrained]), axis=0) if also_unconstrained else constrained
     ).T
+    return _listed(prediction, candidates, rows, predicates)
+
+
+def all_triplets(prediction: SceneGraph, threshold: float) -> SceneGraph:
+    """`prediction` with every predicate of every pair whose triplet scores `threshold` or more, the best first."""
+    candidates = Candidates.of(prediction)
+    rows, predicates = np.nonzero(candidates.probabilities * candidates.pair_scores[:, None] >= threshold)
+    return _listed(prediction, candidates, rows, predicates)
+
+
+def _listed(prediction: SceneGraph, candidates: Candidates, rows: np.ndarray, predicates: np.ndarray) -> SceneGraph:
     graph = prediction.with_relations(candidates.pairs[rows], predicates, candidates.probabilities[rows, predicates])
     return graph.select_relations(np.argsort(-graph.triplet_scores(), kind="stable"))
 

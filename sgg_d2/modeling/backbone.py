@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import FrozenBatchNorm2d, ShapeSpec
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
@@ -63,10 +63,13 @@ class TimmBackbone(Backbone):
         self.register_buffer("shift", ((mean - timm_mean) / timm_std).view(3, 1, 1), persistent=False)
 
         self._frozen = frozen
-        if freeze_norm and not frozen:
-            model = FrozenBatchNorm2d.convert_frozen_batchnorm(model)
         use_winograd(model)
         self.model = model.to(memory_format=torch.channels_last).requires_grad_(not frozen)
+        # Not replaced by FrozenBatchNorm2d: many of timm's normalisation layers hold an activation too.
+        self._fixed_norms = [layer for layer in model.modules() if freeze_norm and isinstance(layer, nn.BatchNorm2d)]
+        for layer in self._fixed_norms:
+            layer.requires_grad_(False)
+        self.train()
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
@@ -86,7 +89,10 @@ class TimmBackbone(Backbone):
         return self._size_divisibility
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(mode and not self._frozen)
+        super().train(mode and not self._frozen)
+        for layer in self._fixed_norms:
+            layer.eval()
+        return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         images = images[:, self._channel_order] * self.scale + self.shift

@@ -10,6 +10,7 @@ from detectron2.modeling import (
     META_ARCH_REGISTRY,
     GeneralizedRCNN,
     build_backbone,
+    build_model,
     build_proposal_generator,
     build_roi_heads,
     detector_postprocess,
@@ -67,6 +68,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if node.DETECTOR == "rcnn" and backbone is None:
             raise InputError("SCENE_GRAPH.DETECTOR 'rcnn' needs a backbone")
         shapes = {} if backbone is None else backbone.output_shape()
+        wanted = {*cfg.MODEL.ROI_HEADS.IN_FEATURES, *(cfg.MODEL.RPN.IN_FEATURES if node.DETECTOR == "rcnn" else ())}
+        if shapes and (missing := wanted - set(shapes)):
+            raise InputError(f"IN_FEATURES names {min(missing)}, but the backbone gives {', '.join(shapes)}")
         proposal_generator = build_proposal_generator(cfg, shapes) if node.DETECTOR == "rcnn" else None
         for part in (backbone, proposal_generator):
             if node.FREEZE_DETECTOR and part is not None:
@@ -213,6 +217,14 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     def _features_of(self, image: Tensor) -> dict[str, Tensor]:
         return self.backbone(self.preprocess_image([{"image": image}]).tensor)
+
+
+def build_scene_graph_model(cfg: CfgNode) -> SceneGraphRCNN:
+    """detectron2's `build_model`, for a config that must describe a scene graph model."""
+    name = cfg.MODEL.META_ARCHITECTURE
+    if name not in META_ARCH_REGISTRY or not issubclass(META_ARCH_REGISTRY.get(name), SceneGraphRCNN):
+        raise InputError(f"the config builds a {name}, which makes no scene graphs; start from a shipped config")
+    return build_model(cfg)
 
 
 def _build_feature_cache(cfg: CfgNode) -> FeatureCache | None:

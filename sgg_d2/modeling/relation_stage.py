@@ -19,6 +19,7 @@ from ..errors import InputError, check_object_count
 from ..structures import Relations, Vocabulary
 from ..structures.vocabulary import match_names
 from .heads import GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
+from .heads.name_schemata import NameSchemata
 from .pair_sampling import PairSampler, all_pairs, predicate_targets
 from .region_features import RegionFeatures
 from .statistics import FrequencyBias, LogitAdjustment
@@ -111,6 +112,13 @@ class RelationStage(nn.Module):
         if extended != self.vocabulary:
             self.set_extra_classes(extended.objects[self.spec.num_classes :])
         return torch.from_numpy(match_names(names, extended.objects))
+
+    def forget_vocabulary(self) -> None:
+        """Clear what a checkpoint recorded about its own classes, which may have as many names as ours."""
+        for module in self.modules():
+            if isinstance(module, FrequencyBias | LogitAdjustment | NameSchemata):
+                for buffer in module.buffers():
+                    buffer.zero_()
 
     def fit_statistics(self, triples: Tensor, counts: Tensor, image_classes: Iterable[Tensor]) -> None:
         """Count the training data: (T, 3) subject, predicate, object, (T,) counts, and each image's classes."""
