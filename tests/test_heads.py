@@ -193,3 +193,14 @@ class Faulty(FrequencyHead):
 def test_the_contract_check_names_each_fault(fault):
     with pytest.raises(AssertionError, match=fault):
         check_head(partial(Faulty, fault=fault))
+
+
+@pytest.mark.parametrize(
+    "build", [partial(IMPHead, pooling=pooling) for pooling in ("learnt", "average", "max")] + [SchemataHead]
+)
+def test_the_iteration_loops_never_read_a_value_back_to_the_host(build):
+    # Tensors on the meta device have no values, so whatever would make a GPU wait raises here.
+    graph = sparse_graph()
+    tensors = {name: value.to("meta") for name, value in vars(graph).items() if isinstance(value, torch.Tensor)}
+    output = build(SPEC, width=8).to("meta").eval()(replace(graph, **tensors))
+    assert output.predicate_logits[-1].shape == (11, 5)

@@ -145,6 +145,17 @@ def test_mixed_precision_with_80_objects_and_large_logits_stays_finite(head, dev
     assert all(result.pred_relations.probabilities.isfinite().all() for result in output.values())
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_half_precision_changes_probabilities_little_and_given_boxes_not_at_all(device):
+    item = random_input(2)
+    full, half = (
+        tiny_model(**{"TEST.PRECISION": name, "MODEL.DEVICE": device}).eval()([item])[0]["predcls"]
+        for name in ("fp32", "bf16")
+    )
+    assert torch.equal(full.pred_boxes.tensor, half.pred_boxes.tensor)
+    assert 0 < (full.pred_relations.scores - half.pred_relations.scores).abs().max() < 0.01
+
+
 def test_300_boxes_train_within_the_pair_budget_and_501_are_refused():
     model, edges = tiny_model({"PAIRS_PER_IMAGE": 64, "CONTEXT_PAIRS_PER_IMAGE": 100}), []
     model.roi_heads.relation_stage.head.register_forward_pre_hook(lambda _, arguments: edges.append(arguments[0]))

@@ -1,5 +1,6 @@
 """The starter model, with its real weights."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 import skimage.data
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
-from helpers import REAL_DATA, ROOT, needs_hub_model, needs_real_data, read_lines, write_lines
+from helpers import REAL_DATA, ROOT, coco_content, needs_hub_model, needs_real_data, read_lines, write_json, write_lines
 from PIL import Image
 
 from sgg_d2 import InputError, NamedGraph, Predictor, add_sgg_config
@@ -57,6 +58,13 @@ def test_names_that_it_never_trained_on_get_a_sensible_prior():
         ("woman", "ride", "pony"),
         ("woman", "on", "pony"),
     )
+
+
+def test_it_is_evaluated_like_any_other_config(cli, tmp_path):
+    data = ["DATASETS.TEST", write_json(tmp_path / "a.json", coco_content()), "TEST.TASKS", "['predcls']"]
+    assert cli("train", "--config-file", "starter", "--eval-only", *data, "OUTPUT_DIR", "m").status == 0
+    (results,) = json.loads(Path("m/results.json").read_text()).values()
+    assert results["predcls"]["R@20/wear"] == 100
 
 
 def test_it_reads_no_pixels_so_boxes_need_labels():

@@ -97,7 +97,7 @@ def _evaluate(cfg: CfgNode, *, resume: bool) -> Results:
     weights = (
         (resume and last_checkpoint(cfg.OUTPUT_DIR)) or cfg.MODEL.WEIGHTS or (str(final) if final.exists() else "")
     )
-    if not weights:
+    if not (weights or cfg.MODEL.SCENE_GRAPH.RELATION_WEIGHTS):
         raise InputError("--eval-only needs a checkpoint: set MODEL.WEIGHTS")
     if not cfg.DATASETS.TEST:
         raise InputError("--eval-only needs a data set: set DATASETS.TEST")
@@ -110,7 +110,8 @@ def _evaluate(cfg: CfgNode, *, resume: bool) -> Results:
         logger.warning(f"Zero-shot recall is left out, since the training data can't be read: {error}")
         seen_triples = None
     model = build_scene_graph_model(cfg)
-    Checkpointer(model, vocabulary=get_vocabulary(cfg)).load_whole(weights)
+    if weights:
+        Checkpointer(model, vocabulary=get_vocabulary(cfg)).load_whole(weights)
     return evaluate_model(cfg, model, datasets, seen_triples)
 
 
