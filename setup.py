@@ -26,7 +26,7 @@ setup(
         "scipy",
         "tabulate",
         "timm>=1.0.15",
-        "torch>=2.4",
+        "torch>=2.6",
         "torchvision",
         "tqdm",
     ],

@@ -4,7 +4,6 @@
 import argparse
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -69,18 +68,14 @@ def title(command: str) -> str:
     return " ".join(words[:2]) if words[0] == "data" else words[0]
 
 
-def measure(command: str) -> tuple[float, float]:
-    """Seconds, and the peak resident memory in megabytes."""
+def seconds(command: str) -> float:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "sgg_d2", *command.split()], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"sgg-d2 {command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1000
+    subprocess.run([sys.executable, "-m", "sgg_d2", *command.split()], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
 
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        rows = [[title(command), inputs, *measure(command)] for inputs, command in commands()]
-    print(tabulate(rows, ["Command", "Input", "Seconds", "Peak MB"], "github", floatfmt=("", "", ".1f", ".0f")))
+        rows = [[title(command), inputs, seconds(command)] for inputs, command in commands()]
+    print(tabulate(rows, ["Command", "Input", "Seconds"], "github", floatfmt=".1f"))

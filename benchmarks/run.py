@@ -121,6 +121,8 @@ class Benchmark:
         models, batch = self._imp, [annotated_input() for _ in range(2)]
         cfg, batches = models.cfg.clone(), [batch] * (self.repeats + 1)
         cfg.SOLVER.BASE_LR = 0.0  # Random weights on noise would soon diverge.
+        # The recipe clips gradients, so the baseline does too, in detectron2's way.
+        cfg.SOLVER.CLIP_GRADIENTS.update(ENABLED=True, CLIP_TYPE="norm", CLIP_VALUE=cfg.SOLVER.MAX_GRAD_NORM)
         optimizer = build_optimizer(cfg, models.ours)
         ours = TrainingStep(
             models.ours, batches, optimizer, mixed_precision=False, max_grad_norm=cfg.SOLVER.MAX_GRAD_NORM

@@ -8,6 +8,7 @@ import pytest
 import torch
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
+from detectron2.utils.events import EventStorage
 from helpers import GRAPH, flat, write_json
 
 from sgg_d2 import InputError, Predictor, add_sgg_config
@@ -117,6 +118,24 @@ def test_a_copied_model_is_evaluated_where_it_is_and_never_trained_over(cli, tra
         cli("train", "--config-file", "copy/config.yaml", "--eval-only", "DATASETS.TEST", f"{scenes}[:40%]").status == 0
     )
     assert list(json.loads(Path("copy/results.json").read_text())) == [f"{scenes}[:40%]", str(scenes)]
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(1.0, [-0.6, -0.8]), (10.0, [-3, -4])])
+def test_gradients_are_clipped_by_their_joint_norm(limit, expected):
+    class Slope(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = torch.nn.Parameter(torch.zeros(())), torch.nn.Parameter(torch.zeros(()))
+
+        def forward(self, _):
+            return {"loss": 3 * self.a + 4 * self.b}
+
+    model = Slope()
+    with EventStorage():
+        TrainingStep(
+            model, [[]], torch.optim.SGD(model.parameters(), lr=1), mixed_precision=False, max_grad_norm=limit
+        ).run_step()
+    assert [model.a.item(), model.b.item()] == pytest.approx(expected)
 
 
 def test_sgd_survives_a_first_step_that_loss_scaling_skips():

@@ -74,7 +74,10 @@ class TrainingStep(SimpleTrainer):
         self._write_metrics(losses, data_time)
         if self._max_grad_norm:
             self.grad_scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm, foreach=True)
+            gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+            # Most steps are within the norm, and need no pass over all gradients to scale them by one.
+            if (norm := nn.utils.get_total_norm(gradients, foreach=True)) > self._max_grad_norm:
+                nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, norm, foreach=True)
         self.grad_scaler.step(self.optimizer)
         self.grad_scaler.update()
 

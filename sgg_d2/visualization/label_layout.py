@@ -7,10 +7,11 @@ _RING = np.stack(np.meshgrid(np.arange(-3, 4), np.arange(-4, 5)), axis=-1).resha
 _ANYWHERE = np.stack(np.meshgrid(np.linspace(0, 1, 16), np.linspace(0, 1, 24)), axis=-1).reshape(-1, 2)
 # Room for an arrow with a predicate on it.
 _ARROW_LENGTH = 150
+_TRIED_FIRST = 128
 
 
 class LabelLayout:
-    """Puts each label at the cheapest of its candidate places. Covering an earlier label costs the most."""
+    """Puts each label at its cheapest free place. It covers an earlier label only if it must."""
 
     def __init__(self, width: float, height: float) -> None:
         self._limit = np.array([width, height])
@@ -46,8 +47,17 @@ class LabelLayout:
         far = cost.min() + 300 + np.linalg.norm(anywhere - places[cost.argmin()], axis=1)
         places, cost = np.vstack([places, anywhere]), np.concatenate([cost, far])
         inside = np.minimum(np.maximum(places, size / 2), self._limit - size / 2)
-        overlap = ((size + self._sizes) / 2 + 2 - np.abs(inside[:, None] - self._centres)).clip(min=0).prod(axis=2)
-        cost = cost + np.linalg.norm(inside - places, axis=1) + (overlap + 5000 * (overlap > 0)).sum(axis=1)
-        centre = inside[cost.argmin()]
+        inside = inside[np.argsort(cost + np.linalg.norm(inside - places, axis=1), kind="stable")]
+        # One of the cheapest few places is nearly always free.
+        covered = self._covered_area(inside[:_TRIED_FIRST], size)
+        centre = inside[(self._covered_area(inside, size) if covered.all() else covered).argmin()]
         self._centres, self._sizes = np.vstack([self._centres, centre]), np.vstack([self._sizes, size])
         return centre
+
+    def _covered_area(self, centres: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """How much of the earlier labels, with a little margin, a label at each of `centres` would cover."""
+        reach = (size + self._sizes) / 2 + 2
+        across, down = (
+            np.maximum(reach[:, axis] - np.abs(centres[:, axis, None] - self._centres[:, axis]), 0) for axis in (0, 1)
+        )
+        return np.einsum("ij,ij->i", across, down)
