@@ -9,8 +9,6 @@ MODEL:
       FULL_GEOMETRY: True
       TEXT_ENCODER: sentence-transformers/all-MiniLM-L6-v2
       LABEL_DROPOUT: 0.05
-DATALOADER:
-  NUM_WORKERS: 0
 TEST:
   TASKS: [predcls]
 SOLVER:

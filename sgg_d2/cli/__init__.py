@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ..errors import one_line
@@ -17,6 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_parser(commands)
     arguments = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")
+    # Neither is for users to act on: one is about detectron2's code, and we have our own limit on pixels.
+    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
+    warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
     try:
         return arguments.run(arguments) or 0
     except BrokenPipeError:
