@@ -148,8 +148,8 @@ def read_lines(path):
 
 
 def needs_hub_model(name):
-    """Skip the test unless the model is cached or can be downloaded."""
+    """Skip the test unless the model can be downloaded."""
     try:
-        hub._download(name)
+        hub.require_download(name)
     except InputError:
         pytest.skip(f"{name} can't be downloaded")

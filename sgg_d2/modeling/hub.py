@@ -1,7 +1,7 @@
 """Pretrained models from the Hugging Face hub or a folder: an object detector and a text encoder."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,28 +21,29 @@ def _load(auto_class: str, name: str, **options: Any) -> Any:
         raise InputError(f"{name} needs the starter extra: pip install '.[starter]' in sgg_d2's folder") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    folder = name if Path(name).is_dir() else _download(name)
+    load = partial(getattr(transformers, auto_class).from_pretrained, name, trust_remote_code=False, **options)
     try:
-        return getattr(transformers, auto_class).from_pretrained(folder, trust_remote_code=False, **options)
+        return load(local_files_only=True)
+    except (OSError, ValueError):
+        if not Path(name).is_dir():
+            require_download(name)
+    try:
+        return load()
     except (OSError, ValueError) as error:
         raise InputError(f"{name} can't be loaded: {' '.join(str(error).split())}") from None
 
 
-@cache
-def _download(name: str) -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def require_download(name: str) -> None:
+    """Ask the hub once. With no network, a download would retry for half a minute before it failed."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    files = ("config.json", "model.safetensors")
     try:
-        if not all(isinstance(try_to_load_from_cache(name, file), str) for file in files):
-            for file in files:
-                hf_hub_download(name, file)
-    except (OSError, ValueError) as error:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"))
+    except Exception as error:  # The hub's HTTP library, and so its errors, differ between versions.
         raise InputError(
             f"{name} is not cached and can't be downloaded ({type(error).__name__}). On a machine with a network, "
             f"run `hf download {name} --local-dir DIR`; then name DIR in its place in the config"
         ) from None
-    return name
 
 
 def embed_names(encoder: str, names: Sequence[str]) -> Tensor:
