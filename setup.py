@@ -11,14 +11,15 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["sgg_d2*"]) + [f"sgg_d2.configs{folder}" for folder in CONFIG_FOLDERS],
     package_dir={"sgg_d2.configs": "configs"},
-    package_data={"": ["*.yaml", "templates/*.html", "*.safetensors", "py.typed"]},
+    package_data={"": ["*.yaml", "*.py", "templates/*.html", "*.safetensors", "py.typed"]},
     install_requires=[
+        "filelock>=3.14",
         "h5py",
+        "ijson>=3.1",
         "jinja2",
         "matplotlib",
         "networkx",
         "numpy",
-        "opencv-python-headless",
         "pillow>=11.3",
         "pycocotools",
         "pyyaml",
@@ -32,6 +33,8 @@ setup(
     ],
     extras_require={
         "starter": ["transformers>=4.50"],
+        # Not a requirement: pip would install it over a user's own build of OpenCV.
+        "opencv": ["opencv-python-headless"],
         "demo": ["scikit-image"],
         "dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"],
     },

@@ -38,9 +38,15 @@ def imp(head: Any, objects: Tensor, unions: Tensor, pairs: Tensor) -> tuple[Tens
     """Object logits, predicate logits and box offsets by equations 3 and 4, from one union feature a pair."""
     if not head.iterations:
         return _imp_outputs(head, objects, unions)
-    nodes = head.node_gru(head.object_projection(objects))
-    edges = head.edge_gru(head.union_projection(unions).relu())
+
+    def scaled(vectors: Tensor) -> Tensor:
+        return F.layer_norm(vectors, vectors.shape[1:]) if head.normalize else vectors
+
+    nodes = head.node_gru(scaled(head.object_projection(objects)))
+    edges = head.edge_gru(scaled(head.union_projection(unions).relu()))
     leaves, enters = (F.one_hot(ends, len(nodes)).T.to(nodes.dtype) for ends in pairs.T)
+    if head.normalize:
+        leaves, enters = (F.normalize(incidence, p=1) for incidence in (leaves, enters))
     for _ in range(head.iterations):
         subjects, targets = nodes[pairs[:, 0]], nodes[pairs[:, 1]]
         if head.pooling == "learnt":
@@ -54,7 +60,7 @@ def imp(head: Any, objects: Tensor, unions: Tensor, pairs: Tensor) -> tuple[Tens
             zero = edges.new_zeros(1, edges.shape[1])
             to_nodes = torch.stack([reduce(torch.cat([edges[row > 0], zero]), dim=0) for row in leaves + enters])
         nodes, edges = head.node_gru(to_nodes, nodes), head.edge_gru(to_edges, edges)
-    return _imp_outputs(head, nodes, edges)
+    return _imp_outputs(head, scaled(nodes), scaled(edges))
 
 
 def _imp_outputs(head: Any, nodes: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:

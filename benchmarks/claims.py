@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 from sgg_d2.data import load_dataset
 from sgg_d2.engine import load_config
-from sgg_d2.engine.launch import Job, run
+from sgg_d2.engine.training.launch import Job, run
 
 _IMP, _SCHEMATA = "MODEL.SCENE_GRAPH.IMP", "MODEL.SCENE_GRAPH.SCHEMATA"
 _EIGHT_PASSES = {f"{_SCHEMATA}.TEST_PASSES": 8, "TEST.EACH_STEP": True}

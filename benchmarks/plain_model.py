@@ -10,7 +10,8 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from sgg_d2.modeling import GraphBatch, HeadOutput, RelationHead
-from sgg_d2.modeling.heads import IMPHead
+from sgg_d2.modeling.backbone import FeatureCache
+from sgg_d2.modeling.relations.heads import IMPHead
 
 
 class _PlainBackbone(nn.Module):
@@ -76,8 +77,12 @@ def plain_copy(model: Any, backbone_name: str) -> Any:
     """`model`, a VGG one, in fp32 with no cache and every fast part replaced."""
     plain = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
     pooler = ROIPooler(7, (1 / 16,), 2, "ROIAlignV2")
-    stage = plain.roi_heads.relation_stage
-    plain.backbone, plain.feature_cache, plain.precision = _PlainBackbone(model.backbone, backbone_name), None, "fp32"
+    stage = plain.roi_heads.relation_branch
+    plain.backbone, plain.feature_cache, plain.precision = (
+        _PlainBackbone(model.backbone, backbone_name),
+        FeatureCache(max_bytes=0),
+        "fp32",
+    )
     plain.roi_heads.box_pooler, stage.regions, stage.head = (
         pooler,
         _PlainRegions(stage.regions, pooler),

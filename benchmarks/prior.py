@@ -12,7 +12,7 @@ from sgg_d2 import Predictor
 from sgg_d2.data import load_triples
 from sgg_d2.data.triples import Triples
 from sgg_d2.engine import load_config
-from sgg_d2.engine.launch import Job, run
+from sgg_d2.engine.training.launch import Job, run
 
 
 def count_baselines(

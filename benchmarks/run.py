@@ -29,10 +29,11 @@ from sgg_d2 import Relations, SceneGraph, Vocabulary
 from sgg_d2.config import set_vocabulary
 from sgg_d2.data import SceneGraphMapper
 from sgg_d2.engine import load_config
-from sgg_d2.engine.solver import TrainingStep, build_optimizer
+from sgg_d2.engine.training.optimizer import build_optimizer
+from sgg_d2.engine.training.step import TrainingStep
 from sgg_d2.evaluation import Scorer
-from sgg_d2.modeling.precision import resolve_precision
-from sgg_d2.modeling.roi_heads import given_nodes
+from sgg_d2.modeling.backbone import FeatureCache
+from sgg_d2.modeling.meta_arch.precision import resolve_precision
 from sgg_d2.structures import graph_from_instances
 
 # The sizes of VG150: its vocabulary, a typical image once resized, and that image's annotations.
@@ -84,7 +85,7 @@ class Benchmark:
         return self._same_outputs(*self._relation_stage(self._imp, self.boxes))
 
     def schemata_head(self) -> Figures:
-        ours, plain = (model.eval().roi_heads.relation_stage for model in (self._schemata.ours, self._schemata.plain))
+        ours, plain = (model.eval().roi_heads.relation_branch for model in (self._schemata.ours, self._schemata.plain))
         with torch.no_grad():
             graph = ours.batch(*self._stage_inputs(self.boxes))
         return self._same_outputs(*(torch.no_grad()(lambda head=stage.head: head(graph)) for stage in (ours, plain)))
@@ -121,9 +122,9 @@ class Benchmark:
         models, batch = self._imp, [annotated_input() for _ in range(2)]
         cfg, batches = models.cfg.clone(), [batch] * (self.repeats + 1)
         cfg.SOLVER.BASE_LR = 0.0  # Random weights on noise would soon diverge.
+        optimizer = build_optimizer(cfg, models.ours)
         # The recipe clips gradients, so the baseline does too, in detectron2's way.
         cfg.SOLVER.CLIP_GRADIENTS.update(ENABLED=True, CLIP_TYPE="norm", CLIP_VALUE=cfg.SOLVER.MAX_GRAD_NORM)
-        optimizer = build_optimizer(cfg, models.ours)
         ours = TrainingStep(
             models.ours, batches, optimizer, mixed_precision=False, max_grad_norm=cfg.SOLVER.MAX_GRAD_NORM
         )
@@ -161,13 +162,13 @@ class Benchmark:
     def _stage_inputs(self, count: int) -> tuple[Any, ...]:
         features = torch.randn(1, 512, SIZE[0] // 16, SIZE[1] // 16).relu().to(self.device)
         boxes = random_boxes(count).to(self.device)
-        nodes = given_nodes(Instances(SIZE), Boxes(boxes))
+        nodes = Instances(SIZE, pred_boxes=Boxes(boxes))
         return {"stage4": features}, [nodes], [boxes], [baseline.ordered_pairs(count, self.device)]
 
     def _relation_stage(self, models: Models, count: int) -> list[Work]:
         """From the feature map to logits."""
         inputs = self._stage_inputs(count)
-        stages = [model.eval().roi_heads.relation_stage for model in (models.ours, models.plain)]
+        stages = [model.eval().roi_heads.relation_branch for model in (models.ours, models.plain)]
         return [torch.no_grad()(lambda stage=stage: stage.head(stage.batch(*inputs))) for stage in stages]
 
     def _same_outputs(self, ours: Callable[[], Any], plain: Callable[[], Any]) -> Figures:
@@ -194,7 +195,7 @@ class Benchmark:
 
     def _one_pass_against_three(self, other: Any) -> Figures:
         ours, item, tasks = self._imp.ours.eval(), annotated_input(), ("predcls", "sgcls", "sgdet")
-        cache, ours.feature_cache = ours.feature_cache, None
+        cache, ours.feature_cache = ours.feature_cache, FeatureCache(max_bytes=0)
 
         def run(model: Any, passes: list[tuple[str, ...]]) -> None:
             for model.tasks in passes:

@@ -14,7 +14,7 @@ from sgg_d2.config import set_vocabulary
 from sgg_d2.data import SceneGraphMapper, load_dataset
 from sgg_d2.data.dataset import to_dataset_dict
 from sgg_d2.engine import Trainer, load_config
-from sgg_d2.engine.testing import load_test_sets
+from sgg_d2.engine.evaluation.testing import load_test_set
 from sgg_d2.evaluation import Scorer
 from sgg_d2.structures import graph_from_instances
 from sgg_d2.structures.boxes import box_iou
@@ -52,7 +52,7 @@ def detection(arguments: argparse.Namespace) -> None:
     to_vrd = match_names([VRD_NAMES.get(name, name) for name in vocabulary.objects], vocabulary.objects)
     found = [predictor(truth.file_name).graph for truth in tqdm(truths, disable=None)]
     found = [replace(graph, classes=to_vrd[graph.classes]) for graph in found]
-    known = to_vrd[match_names(list(predictor.model.hub_detector.class_names.values()), vocabulary.objects)]
+    known = to_vrd[match_names(predictor.model.box_source.class_names(), vocabulary.objects)]
     findable = [truth.select_objects(np.isin(truth.classes, known)) for truth in truths]
     rows = [[name, *recall(part, found, vocabulary)] for name, part in (("all", truths), ("known classes", findable))]
     print(tabulate(rows, ["SGDet", "Triplets", "R@20", "R@50", "mR@50"], "github", floatfmt=".1f"))
@@ -91,13 +91,13 @@ def unseen_names(arguments: argparse.Namespace) -> None:
     trainer.train()
     cfg = trainer.cfg
     cfg.DATASETS.TEST = (arguments.dataset,)
-    (dataset,) = load_test_sets(cfg).values()
+    dataset = load_test_set(cfg, arguments.dataset)
     first_unseen = len(full.objects) - len(left_out)
     dataset.graphs = [
         graph.select_relations((graph.classes[graph.pairs] >= first_unseen).any(axis=1)) for graph in dataset.graphs
     ]
 
-    stage, mapper = trainer.model.eval().roi_heads.relation_stage, SceneGraphMapper(cfg, is_train=False)
+    stage, mapper = trainer.model.eval().roi_heads.relation_branch, SceneGraphMapper(cfg, is_train=False)
     rows = []
     for title, names in (
         ("their names", dataset.vocabulary.objects[first_unseen:]),

@@ -5,6 +5,8 @@ MODEL:
   ROI_HEADS:
     BATCH_SIZE_PER_IMAGE: 128
     POSITIVE_FRACTION: 0.5
+    SCORE_THRESH_TEST: 0.0
+    NMS_THRESH_TEST: 1.0
   SCENE_GRAPH:
     HEAD: IMPHead
     NODES: proposals
@@ -13,6 +15,8 @@ MODEL:
     PAIRS_PER_IMAGE: 128
     # A true relation is copied to every pair of proposals on its ends, which would leave no room for background.
     POSITIVE_FRACTION: 0.25
+    # Background proposals need some edges too, or having one would give a real object away.
+    CONTEXT_PAIRS_PER_IMAGE: 192
 SOLVER:
   IMS_PER_BATCH: 2
   BASE_LR: 0.001

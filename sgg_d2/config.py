@@ -1,5 +1,7 @@
 """Every config key that sgg_d2 adds to detectron2's."""
 
+import inspect
+
 import torch
 from detectron2.config import CfgNode
 
@@ -11,11 +13,14 @@ def add_sgg_config(cfg: CfgNode) -> None:
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     _add_backbone_keys(cfg)
-    _add_relation_stage_keys(cfg)
+    _add_relation_branch_keys(cfg)
     _add_head_keys(cfg.MODEL.SCENE_GRAPH)
     _add_data_keys(cfg)
     _add_solver_keys(cfg)
     _add_test_keys(cfg)
+    # Stored configs of 0.1.0 hold it.
+    if not cfg.key_is_deprecated("SOLVER.AVERAGE_LAST"):
+        cfg.register_deprecated_key("SOLVER.AVERAGE_LAST")
 
 
 def uses_hub_detector(cfg: CfgNode) -> bool:
@@ -47,6 +52,8 @@ def _add_backbone_keys(cfg: CfgNode) -> None:
     # timm's `out_indices`. Stage 3 is the feature "stage3" in IN_FEATURES.
     timm.STAGES = [4]
     timm.FROZEN = True
+    # Run a frozen backbone's wide 3×3 convolutions by Winograd's algorithm, which is about twice as fast on a CPU.
+    timm.WINOGRAD = True
 
     # Read when MODEL.ROI_BOX_HEAD.NAME is "DropoutFCHead".
     cfg.MODEL.ROI_BOX_HEAD.DROPOUT = 0.3
@@ -66,13 +73,15 @@ def _add_backbone_keys(cfg: CfgNode) -> None:
     byol.MOMENTUM = 0.996
 
 
-def _add_relation_stage_keys(cfg: CfgNode) -> None:
+def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph = cfg.MODEL.SCENE_GRAPH = CfgNode()
     # The vocabulary. Training fills it from the data, and sets MODEL.ROI_HEADS.NUM_CLASSES to match.
     graph.OBJECT_CLASSES = []
     graph.PREDICATE_CLASSES = []
-    # Allow training to start from weights made for other classes. Layers of another size start afresh.
+    # Allow training to start from weights made for other classes. The rows of shared classes are copied by name.
     graph.NEW_VOCABULARY = False
+    # Groups of names for one class, such as [[human, person]]. A name that a model lacks stands for one that it has.
+    graph.ALIASES = []
 
     # The nodes that the relation head trains on:
     #   "proposals"   RPN proposals. The head labels them and refines their boxes; there is no box head.
@@ -82,13 +91,20 @@ def _add_relation_stage_keys(cfg: CfgNode) -> None:
     # "rcnn" is an RPN and, unless NODES is "proposals", a box head. With "none", boxes must be given.
     # Anything else is a Hugging Face object detector, by name or folder, whose boxes enter as given ones.
     graph.DETECTOR = "rcnn"
-    # A safetensors file of the relation stage alone, loaded as the model is built. "sgg_d2://" is the package.
+    # A safetensors file of the relation branch alone, loaded as the model is built. "sgg_d2://" is the package.
     graph.RELATION_WEIGHTS = ""
-    # Keep the backbone, the RPN and the box head as MODEL.WEIGHTS has them.
+    # Keep everything but the relation branch as MODEL.WEIGHTS has it.
     graph.FREEZE_DETECTOR = False
+    # Embed the nodes with the detector's box head itself, and not with a copy that trains apart.
+    graph.SHARE_BOX_HEAD = False
     # Proposals or detections become nodes after NMS across classes, so that one region is one node.
+    # 1.0 leaves a box head's detections to its own NMS within each class.
     graph.NODE_NMS_THRESH = 0.5
+    # Of the detections that come from one proposal, only the best is a node, as in Neural Motifs.
+    graph.ONE_LABEL_PER_BOX = False
     graph.NODES_PER_IMAGE = 50
+    # In SGDet, relate only boxes that overlap, as Neural Motifs does. An image with none keeps all its pairs.
+    graph.REQUIRE_OVERLAP = False
     # Let the relation head's labels replace the detector's.
     graph.RELABEL_DETECTIONS = False
 
@@ -106,9 +122,13 @@ def _add_relation_stage_keys(cfg: CfgNode) -> None:
     graph.FREQUENCY_BIAS = False
     # At test time, favour rare predicates by dividing each by its training frequency to this power.
     graph.LOGIT_ADJUSTMENT = 0.0
+    # Predictions also hold each object's and each pair's final features.
+    graph.OUTPUT_FEATURES = False
 
 
 def _add_head_keys(graph: CfgNode) -> None:
+    from .modeling import RELATION_HEAD_REGISTRY  # The models import this module.
+
     # A name in RELATION_HEAD_REGISTRY.
     graph.HEAD = "IMPHead"
     # A module name or .py file that registers HEAD, for heads of your own.
@@ -116,65 +136,22 @@ def _add_head_keys(graph: CfgNode) -> None:
     # That head's options: `WIDTH: 64` here reaches its constructor as `width=64`.
     graph.HEAD_OPTIONS = CfgNode(new_allowed=True)
 
-    imp = graph.IMP = CfgNode()
-    imp.WIDTH = 512
-    # Rounds of message passing. 0 is the paper's baseline: no GRU, classifiers on the pooled features.
-    imp.ITERATIONS = 2
-    # "learnt", "average" or "max".
-    imp.POOLING = "learnt"
-    # Add box geometry to the edges' inputs, and known labels to the nodes'.
-    imp.GEOMETRY = False
-    imp.LABELS = False
-
-    schemata = graph.SCHEMATA = CfgNode()
-    schemata.WIDTH = 512
-    schemata.LAYERS = 4
-    schemata.ATTENTION_HEADS = 5
-    # Passes through the Graph Transformer. The first is IC; each later one is an assimilation (ICP).
-    schemata.TRAIN_PASSES = 4
-    schemata.TEST_PASSES = 4
-    # Which schemata an assimilation adds to the features.
-    schemata.INJECT_OBJECTS = True
-    schemata.INJECT_PREDICATES = True
-    # The greatest share of false negatives replaced by their true class, reached after RAMP_ITERS steps.
-    schemata.SCHEDULED_SAMPLING = 0.1
-    schemata.RAMP_ITERS = 10000
-    # Add union-box features to the edges' geometry.
-    schemata.UNION_FEATURES = False
-    schemata.OBJECT_DROPOUT = 0.8
-    # The share of labels hidden in graphs with no image, for the head to infer from their neighbours.
-    schemata.LABEL_DROPOUT = 0.2
-    # Give the edges overlaps and positions too, not only the paper's eight offsets.
-    schemata.FULL_GEOMETRY = False
-    # Make the object schemata from this Hugging Face model's TEXT_DIM-wide embeddings of the class names.
-    # The head then reads names that it never trained on. In training, noise of this length blurs each name.
-    schemata.TEXT_ENCODER = ""
-    schemata.TEXT_DIM = 384
-    schemata.TEXT_NOISE = 0.5
-
-    motifs = graph.MOTIFS = CfgNode()
-    motifs.WIDTH = 512
-    motifs.LABEL_DIM = 200
-    # Bidirectional LSTM layers in the object context and in the edge context.
-    motifs.OBJECT_LAYERS = 2
-    motifs.EDGE_LAYERS = 4
-    motifs.DROPOUT = 0.1
-
-    pair_mlp = graph.PAIR_MLP = CfgNode()
-    pair_mlp.WIDTH = 256
-    pair_mlp.DROPOUT = 0.2
-    # The share of labels that training hides, so that the head copes with unknown ones.
-    pair_mlp.LABEL_DROPOUT = 0.05
-    # At test time, how much an object's neighbours count beside its looks in choosing its label.
-    pair_mlp.CONTEXT_WEIGHT = 0.7
-    # Give predicates this many features of the union box. On a few hundred photographs they only overfit.
-    pair_mlp.UNION_DIM = 0
+    # IMP, SCHEMATA, MOTIFS and PAIR_MLP: each head's constructor has its options' defaults and describes them.
+    for _, head in RELATION_HEAD_REGISTRY:
+        if head.config_node not in graph:
+            options = inspect.signature(head).parameters.values()
+            graph[head.config_node] = CfgNode(
+                {option.name.upper(): option.default for option in options if option.default is not option.empty}
+            )
 
 
 def _add_data_keys(cfg: CfgNode) -> None:
     # Triples files, and annotation files whose photographs are not read, to mix into training.
     # Their names are matched to the vocabulary of DATASETS.TRAIN.
     cfg.DATASETS.IMAGE_FREE = ()
+
+    # The folder of the images of DATASETS.TRAIN and TEST, if their annotations don't say.
+    cfg.DATASETS.IMAGE_ROOT = ""
 
     low_label = cfg.DATASETS.LOW_LABEL = CfgNode()
     # Train on this seeded share of the images in DATASETS.TRAIN, or on those that SPLIT_FILE lists.
@@ -184,7 +161,8 @@ def _add_data_keys(cfg: CfgNode) -> None:
     # What the other images' annotations become: "triples", "graphs" (boxes kept) or "none".
     low_label.WITHHELD = "triples"
 
-    # Words that trade places in class names when an image is mirrored.
+    # Words that trade places in class names when an image is mirrored. An image with any other class that keeps to
+    # one side in the training data is never mirrored.
     cfg.INPUT.SIDE_WORDS = [
         ["left", "right"],
         ["links", "rechts"],
@@ -211,8 +189,8 @@ def _add_solver_keys(cfg: CfgNode) -> None:
     cfg.SOLVER.MAX_GRAD_NORM = 0.0
     # Scales the learning rate of the layers that embed pooled boxes (VGG's fc6 and fc7).
     cfg.SOLVER.EMBEDDER_LR_FACTOR = 1.0
-    # Finish with the mean of the weights over this last share of the steps.
-    cfg.SOLVER.AVERAGE_LAST = 0.0
+    # Also save a checkpoint when the last one is this old. 0 saves by CHECKPOINT_PERIOD alone.
+    cfg.SOLVER.CHECKPOINT_MINUTES = 3.0
 
 
 def _add_test_keys(cfg: CfgNode) -> None:

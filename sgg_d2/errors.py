@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A file, config or argument is wrong. The command line prints the message with no traceback."""
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a command as Ctrl-C does."""
+
+
 #: Errors that are no fault of the code, so that a traceback would only hide the message.
 EXPECTED_ERRORS = (InputError, OSError, FloatingPointError)
 

@@ -1,11 +1,14 @@
 """Reading annotation files within the size limit, and writing files that are never left half done."""
 
+import codecs
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import ijson
 
 from .errors import MAX_ANNOTATION_BYTES, InputError
 
@@ -52,11 +55,22 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
+def read_json_items(path: Path) -> Iterator[tuple[str, Any]]:
+    """The keys and values of a file's one JSON object. The file is streamed, so it may be of any size."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    with path.open("rb") as file:
+        try:
+            yield from ijson.kvitems(codecs.EncodedFile(file, "utf-8", "utf-8-sig"), "", use_float=True)
+        except (ijson.JSONError, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is not valid JSON: {str(error).splitlines()[0]}") from None
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, scratch_folder: Path | None = None) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` on success, so a crash or a full disk keeps the old file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = (scratch_folder or path.parent) / f".{path.name}.{os.getpid()}.partial"
     try:
         yield scratch
         with scratch.open("r+b") as file:

@@ -5,7 +5,7 @@ from detectron2.layers import ShapeSpec
 from helpers import backward, random_input, tiny_model
 
 from sgg_d2.modeling import TimmFCHead
-from sgg_d2.modeling.winograd import use_winograd
+from sgg_d2.modeling.backbone.winograd import use_winograd
 
 FROZEN = {"MODEL.TIMM.FROZEN": True}
 

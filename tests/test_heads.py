@@ -13,9 +13,9 @@ from helpers import DEVICES, REFERENCE, random_boxes
 from torch import nn
 
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, check_head
-from sgg_d2.modeling.heads import FrequencyHead, IMPHead, PairMLPHead, SchemataHead
-from sgg_d2.modeling.heads.message_ops import Incidence
-from sgg_d2.modeling.heads.schemata import correct_false_negatives
+from sgg_d2.modeling.relations.heads import FrequencyHead, IMPHead, PairMLPHead, SchemataHead
+from sgg_d2.modeling.relations.heads.message_ops import Incidence
+from sgg_d2.modeling.relations.heads.schemata import correct_false_negatives
 
 SPEC = HeadSpec(num_classes=5, num_predicates=4, feature_dim=12)
 
@@ -98,8 +98,9 @@ def test_schemata_reproduces_the_authors_release():
 
 @pytest.mark.parametrize("pooling", ["learnt", "average", "max"])
 @pytest.mark.parametrize("iterations", [0, 1, 3])
-def test_imp_equals_the_plain_equations(pooling, iterations):
-    head, graph = IMPHead(SPEC, width=8, iterations=iterations, pooling=pooling), sparse_graph()
+@pytest.mark.parametrize("normalize", [False, True])
+def test_imp_equals_the_plain_equations(pooling, iterations, normalize):
+    head, graph = IMPHead(SPEC, width=8, iterations=iterations, pooling=pooling, normalize=normalize), sparse_graph()
     output = head(graph)
     plain = baseline.imp(head, graph.object_features, graph.union_features[graph.union_index], graph.pairs)
     inputs = [graph.object_features, graph.union_features, *head.parameters()]

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from detectron2.modeling import build_model
@@ -11,7 +12,8 @@ from helpers import DEVICES, backward, random_input, tiny_config, tiny_model
 from sgg_d2 import InputError, Relations
 from sgg_d2.engine import load_config
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY
-from sgg_d2.modeling.pair_sampling import PairSampler
+from sgg_d2.modeling.relations.pairs import PairSampler
+from sgg_d2.structures import LabelCounts
 
 HEADS = [name for name, _ in RELATION_HEAD_REGISTRY]
 SETUPS = [{"HEAD": head} for head in HEADS] + [
@@ -72,7 +74,7 @@ def test_a_batch_in_which_no_proposal_matches_trains_on_background_alone():
         **{"MODEL.ROI_HEADS.PROPOSAL_APPEND_GT": False, "MODEL.ROI_HEADS.IOU_THRESHOLDS": [0.999]},
     )
     seen = []
-    model.roi_heads.relation_stage.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    model.roi_heads.relation_branch.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
     losses = backward(model, [random_input(4)])
     assert losses["loss_node_box"] == 0
     assert (seen[0].true_predicates[:, -1] == 1).all()
@@ -136,7 +138,7 @@ def test_given_boxes_keep_the_labels_and_scores_that_come_with_them():
 def test_mixed_precision_with_80_objects_and_large_logits_stays_finite(head, device):
     model = tiny_model({"HEAD": head, "CONTEXT_PAIRS_PER_IMAGE": 6400}, **{"MODEL.DEVICE": device})
     with torch.no_grad():
-        for name, parameter in model.roi_heads.relation_stage.named_parameters():
+        for name, parameter in model.roi_heads.relation_branch.named_parameters():
             parameter *= 300 if "attention" in name or "classifier" in name else 1
     with torch.autocast(device):
         losses = backward(model, [random_input(80, 40)])
@@ -158,7 +160,7 @@ def test_half_precision_changes_probabilities_little_and_given_boxes_not_at_all(
 
 def test_300_boxes_train_within_the_pair_budget_and_501_are_refused():
     model, edges = tiny_model({"PAIRS_PER_IMAGE": 64, "CONTEXT_PAIRS_PER_IMAGE": 100}), []
-    model.roi_heads.relation_stage.head.register_forward_pre_hook(lambda _, arguments: edges.append(arguments[0]))
+    model.roi_heads.relation_branch.head.register_forward_pre_hook(lambda _, arguments: edges.append(arguments[0]))
     backward(model, [random_input(300, 500)])
     targets = edges[0].true_predicates
     assert (len(targets), targets.sum().round(), targets[:, :-1].sum().round()) == (100, 64, 16)
@@ -170,18 +172,18 @@ def test_300_boxes_train_within_the_pair_budget_and_501_are_refused():
 def test_the_papers_sampling_leaves_room_for_background_among_many_copies_of_a_relation():
     recipe = load_config("imp_vgg16").MODEL.SCENE_GRAPH
     model, seen = tiny_model({key: recipe[key] for key in ("NODES", "PAIRS_PER_IMAGE", "POSITIVE_FRACTION")}), []
-    stage, truth = model.roi_heads.relation_stage.train(), random_input(2)["instances"]
-    stage.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0].true_predicates))
+    branch, truth = model.roi_heads.relation_branch.train(), random_input(2)["instances"]
+    branch.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0].true_predicates))
     nodes = truth[torch.arange(2).repeat(20)]
     nodes.proposal_boxes = nodes.gt_boxes
-    stage.losses(None, [nodes])
+    branch.losses({}, [nodes])
     assert (len(seen[0]), seen[0][:, -1].sum()) == (128, 96)
 
 
 def test_a_pair_with_several_predicates_teaches_each_of_them():
     relations = Relations(3, torch.tensor([[0, 1], [0, 1], [0, 1], [2, 2]]), torch.tensor([0, 0, 1, 1]))
     sampler = PairSampler(pairs_per_image=16, positive_fraction=0.5, context_pairs_per_image=0, self_relations=False)
-    pairs, targets = sampler(relations, 2)
+    pairs, targets = sampler(relations, torch.ones(3, dtype=torch.bool), 2)
     by_pair = dict(zip(map(tuple, pairs.tolist()), targets.tolist(), strict=True))
     assert by_pair.pop((0, 1)) == pytest.approx([2 / 3, 1 / 3, 0])
     assert by_pair == {pair: [0, 0, 1] for pair in [(0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]}
@@ -189,10 +191,10 @@ def test_a_pair_with_several_predicates_teaches_each_of_them():
 
 def test_the_frequency_head_gives_the_counted_probabilities():
     model = tiny_model({"HEAD": "FrequencyHead"}).eval()
-    stage = model.roi_heads.relation_stage
-    stage.fit_statistics(torch.tensor([[0, 2, 1], [0, 1, 1]]), torch.tensor([3.0, 1.0]), [torch.tensor([0, 0, 1])])
+    branch = model.roi_heads.relation_branch
+    branch.counter.count_all(LabelCounts(np.array([[0, 2, 1], [0, 1, 1]]), np.array([3.0, 1.0]), [np.array([0, 0, 1])]))
     # Background is one more than the two ordered pairs of those classes.
-    assert stage.prior(torch.tensor([[0, 1]]))[0].tolist() == pytest.approx([0, 1 / 7, 3 / 7, 3 / 7], abs=2e-3)
+    assert branch.prior(torch.tensor([[0, 1]]))[0].tolist() == pytest.approx([0, 1 / 7, 3 / 7, 3 / 7], abs=2e-3)
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -200,7 +202,7 @@ def test_logit_adjustment_divides_by_frequency_and_keeps_how_related_a_pair_is(h
     item, found = random_input(2), []
     for strength in (0.0, 1.0):
         model = tiny_model({"HEAD": head, "LOGIT_ADJUSTMENT": strength}).eval()
-        model.roi_heads.relation_stage.logit_adjustment.counts += torch.tensor([99, 9, 1])
+        model.roi_heads.relation_branch.logit_adjustment.counts += torch.tensor([99, 9, 1])
         relations = model([item])[0]["predcls"].pred_relations
         found.append(relations.probabilities[relations.pairs[:, 0] == 0][0])
     expected = found[0] / torch.tensor([100, 10, 2])
@@ -218,10 +220,12 @@ def test_each_pass_is_reported_on_request():
 def test_a_frozen_detector_stays_asleep_and_unchanged():
     model = tiny_model({"FREEZE_DETECTOR": True, "NODES": "detections"})
     before = copy.deepcopy(model.state_dict())
+    model.load_state_dict(before)
     model.eval().train()
     assert set(backward(model, [random_input(3)])) == {"loss_object", "loss_predicate"}
-    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
-    assert all("relation_stage" in name for name, parameter in model.named_parameters() if parameter.requires_grad)
+    changed = [key for key, value in model.state_dict().items() if not torch.equal(value, before[key])]
+    assert changed == ["roi_heads.relation_branch.logit_adjustment.counts"]
+    assert all("relation_branch" in name for name, parameter in model.named_parameters() if parameter.requires_grad)
 
 
 def test_a_stock_detectors_weights_fill_the_box_head_and_both_embedders():
@@ -230,7 +234,7 @@ def test_a_stock_detectors_weights_fill_the_box_head_and_both_embedders():
     )
     model = tiny_model()
     assert model.load_state_dict(stock.state_dict(), strict=False).unexpected_keys == []
-    regions = model.roi_heads.relation_stage.regions
+    regions = model.roi_heads.relation_branch.regions
     for part in (model.roi_heads.box_head, regions.object_embedder, regions.union_embedder):
         torch.testing.assert_close(part.state_dict(), stock.roi_heads.box_head.state_dict())
     with pytest.raises(InputError, match="not a trained model"):

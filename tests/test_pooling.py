@@ -6,7 +6,7 @@ from helpers import random_boxes, random_input, tiny_model
 from torchvision.ops import roi_align
 
 from sgg_d2.modeling.pooler import FastROIAlign
-from sgg_d2.modeling.region_features import distinct_unions
+from sgg_d2.modeling.relations.regions import distinct_unions
 
 
 @pytest.mark.parametrize("sampling_ratio", [1, 2, 4])
@@ -33,18 +33,18 @@ def test_distinct_unions_give_every_pair_its_union_and_hold_none_twice(count):
 @pytest.mark.parametrize("count", [3, 60])
 def test_the_whole_model_equals_stock_pooling_of_every_pair(count):
     model, item = tiny_model({"IMP.GEOMETRY": False}).eval(), random_input(count)
-    stage, boxes, pairs = (
-        model.roi_heads.relation_stage,
+    branch, boxes, pairs = (
+        model.roi_heads.relation_branch,
         item["instances"].gt_boxes.tensor,
         baseline.ordered_pairs(count),
     )
     with torch.no_grad():
         features = model.backbone(model.preprocess_image([item]).tensor)["stage2"]
-        objects = baseline.pool(stage.regions.object_embedder, features, boxes, size=4, stride=8)
+        objects = baseline.pool(branch.regions.object_embedder, features, boxes, size=4, stride=8)
         unions = baseline.pool(
-            stage.regions.union_embedder, features, baseline.union_boxes(boxes, pairs), size=4, stride=8
+            branch.regions.union_embedder, features, baseline.union_boxes(boxes, pairs), size=4, stride=8
         )
-        object_logits, predicate_logits, _ = baseline.imp(stage.head, objects, unions, pairs)
+        object_logits, predicate_logits, _ = baseline.imp(branch.head, objects, unions, pairs)
     result = model([item])[0]["sgcls"]
     relations = result.pred_relations
     order = (relations.pairs[:, 0] * count + relations.pairs[:, 1]).argsort()

@@ -36,6 +36,7 @@ def test_a_moved_model_folder_predicts_by_name_with_no_data_set(cli, model_folde
     assert (record["width"], record["height"], len(record["relations"])) == (192, 128, 2)
     assert f" - {record['relations'][0]['predicate']} - " in run.out
     assert sorted(path.name for path in Path("out").iterdir()) == [
+        ".sgg_d2",
         "0000.dot",
         "0000.graph.png",
         "0000.overlay.jpg",

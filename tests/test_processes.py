@@ -67,7 +67,7 @@ def test_the_manuals_head_keeps_the_contract_and_trains_on_two_ranks_with_equal_
         ),
     )
     torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), atol=0, rtol=0)
-    assert torch.load("m/model_final.pth")["model"]["roi_heads.relation_stage.head.embed.weight"].shape[0] == 7
+    assert torch.load("m/model_final.pth")["model"]["roi_heads.relation_branch.head.embed.weight"].shape[0] == 7
 
     predict = [*SGG_D2, "predict", "--model", "m", "--output", "out", scenes.with_name("0000.png")]
     assert "--head-module" in run(*predict).stderr

@@ -14,7 +14,8 @@ from helpers import GRAPH, flat, write_json
 from sgg_d2 import InputError, Predictor, add_sgg_config
 from sgg_d2.data import read_image
 from sgg_d2.engine import Trainer, load_config
-from sgg_d2.engine.solver import TrainingStep, build_optimizer
+from sgg_d2.engine.training.optimizer import build_optimizer
+from sgg_d2.engine.training.step import TrainingStep
 
 
 def results(folder):
@@ -98,7 +99,7 @@ def test_resuming_continues_the_iteration_rate_and_optimizer_state(cli, train_co
         run_step(step)
 
     monkeypatch.setattr(TrainingStep, "run_step", watched)
-    settings = {"SOLVER.MAX_ITER": 10, "SOLVER.CHECKPOINT_PERIOD": 4, "SOLVER.AVERAGE_LAST": 0.8}
+    settings = {"SOLVER.MAX_ITER": 10, "SOLVER.CHECKPOINT_PERIOD": 4}
     assert cli(*train_command("m", **settings)).status == 130
     assert "already holds a model" in cli(*train_command("m", **settings)).err
     assert cli(*train_command("m", "--resume", **settings)).status == 0
@@ -109,7 +110,7 @@ def test_resuming_continues_the_iteration_rate_and_optimizer_state(cli, train_co
 
 
 def test_a_copied_model_is_evaluated_where_it_is_and_never_trained_over(cli, train_command, model_folder, scenes):
-    shutil.copytree(model_folder, "copy", ignore=shutil.ignore_patterns("last_checkpoint"))
+    shutil.copytree(model_folder, "copy", ignore=shutil.ignore_patterns("last_checkpoint", ".sgg_d2"))
     assert "no run to resume" in cli(*train_command("copy", "--resume")).err
     with pytest.raises(InputError, match="already holds a model"):
         Trainer(load_config("demo", train_command("copy")[3:])).resume_or_load(resume=False)
@@ -150,21 +151,6 @@ def test_sgd_survives_a_first_step_that_loss_scaling_skips():
     torch.testing.assert_close(layer.weight, start - 0.1)
 
 
-def test_the_final_weights_are_the_mean_of_the_last_steps(cli, train_command):
-    name, settings = "roi_heads.relation_stage.head.w1.weight", {"SOLVER.CHECKPOINT_PERIOD": 1}
-    assert (
-        cli(*train_command("plain", **settings)).status
-        == cli(*train_command("mean", **{"SOLVER.AVERAGE_LAST": 0.5})).status
-        == 0
-    )
-    third, fourth, mean = (
-        torch.load(path)["model"][name]
-        for path in ("plain/model_0000002.pth", "plain/model_final.pth", "mean/model_final.pth")
-    )
-    assert not torch.equal(third, fourth)
-    torch.testing.assert_close(mean, (third + fourth) / 2)
-
-
 def test_the_schedule_scales_with_the_data(train_command):
     settings = train_command("m", **{"SOLVER.MAX_ITER": 0, "SOLVER.EPOCHS": 7})[3:]
     assert Trainer(load_config("demo", settings)).max_iter == 7 * 3
@@ -192,7 +178,7 @@ def test_weights_for_another_vocabulary_need_a_word_from_the_user(cli, train_com
     assert "another vocabulary, without star" in cli(*train_command("m", **settings)).err
     assert cli(*train_command("m", **settings, **{f"{GRAPH}.NEW_VOCABULARY": True})).status == 0
     assert Predictor("m").vocabulary.objects[-1] == "star"
-    counts = "roi_heads.relation_stage.logit_adjustment.counts"
+    counts = "roi_heads.relation_branch.logit_adjustment.counts"
     assert torch.equal(
         *(torch.load(Path(folder, "model_final.pth"))["model"][counts] for folder in ("m", model_folder))
     )

@@ -13,7 +13,7 @@ from sgg_d2 import InputError, Predictor, Vocabulary
 from sgg_d2.data import load_dataset, load_triples
 from sgg_d2.data.low_label import split_by_fraction
 from sgg_d2.engine import load_config
-from sgg_d2.engine.training_data import TrainingData
+from sgg_d2.engine.training.data import TrainingData
 
 
 def counts_in(text, name="t.csv"):
@@ -141,4 +141,4 @@ def test_the_withheld_images_become_triples_with_none_lost(scenes):
         load_config("demo", flat(TINY | {"DATASETS.TRAIN": scenes, "DATASETS.LOW_LABEL.FRACTION": 0.4}))
     )
     assert len(data.photographs) == 2
-    assert data.counted_triples()[1].sum() == len(load_dataset(str(scenes)).triples())
+    assert data.label_counts().counts.sum() == len(load_dataset(str(scenes)).triples())

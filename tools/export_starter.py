@@ -15,16 +15,18 @@ ROOT = Path(__file__).parents[1]
 
 
 def export(model: Path, detector: str) -> None:
-    stage = Predictor(model).model.roi_heads.relation_stage
+    trained = Predictor(model).model
+    branch = trained.relation_branch
     # With the detector's names embedded ahead of time, users' default predictions need no text encoder.
-    stage.class_indices(list(HubDetector(detector, score_threshold=0, input_format="RGB").class_names.values()))
-    schemata = stage.head.object_schemata
+    names = HubDetector(detector, score_threshold=0, input_format="RGB").class_names.values()
+    trained.set_extra_classes(list(names), with_detector=False)
+    schemata = branch.head.object_schemata
     embeddings = torch.cat([schemata.embeddings, schemata.extra_embeddings])
-    weights = stage.state_dict() | {"head.object_schemata.embeddings": embeddings}
+    weights = branch.state_dict() | {"head.object_schemata.embeddings": embeddings}
     save_file(weights, ROOT / "sgg_d2" / "starter" / "relations.safetensors")
 
-    names = {"OBJECT_CLASSES": list(stage.vocabulary.objects), "PREDICATE_CLASSES": list(stage.vocabulary.predicates)}
-    config = {"_BASE_": "../starter_training.yaml", "MODEL": {"SCENE_GRAPH": names}}
+    lists = {"OBJECT_CLASSES": list(branch.vocabulary.objects), "PREDICATE_CLASSES": list(branch.vocabulary.predicates)}
+    config = {"_BASE_": "../starter_training.yaml", "MODEL": {"SCENE_GRAPH": lists}}
     (ROOT / "configs" / "base" / "starter_classes.yaml").write_text(
         "# Written by tools/export_starter.py: the training classes, then the detector's other ones.\n"
         + yaml.safe_dump(config, default_flow_style=None, sort_keys=False, width=110)

@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 from sgg_d2 import InputError, Predictor
-from sgg_d2.modeling.heads import SchemataHead
+from sgg_d2.modeling.relations.heads import SchemataHead
 from sgg_d2.visualization.schemata_plot import plot_schemata
 
 
 def main(model: Path, output: Path) -> None:
     predictor = Predictor(model)
-    head = predictor.model.roi_heads.relation_stage.head
+    head = predictor.model.roi_heads.relation_branch.head
     if not isinstance(head, SchemataHead):
         raise InputError(f"{model} has no schemata: its head is {type(head).__name__}")
     objects, predicates = (

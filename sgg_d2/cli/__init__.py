@@ -2,13 +2,16 @@
 
 import argparse
 import logging
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from ..errors import one_line
+from ..errors import Terminated, one_line
+from ..terminal import EscapeControls, printable
 from . import data, evaluate, predict, prior, train
-from .arguments import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,12 +20,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (predict, train, evaluate, data, prior):
         module.add_parser(commands)
     arguments = parser.parse_args(argv)
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(EscapeControls())
+    logging.basicConfig(format="%(message)s", handlers=[handler])
     # Neither is for users to act on: one is about detectron2's code, and we have our own limit on pixels.
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
     warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
     try:
-        return arguments.run(arguments) or 0
+        with _sigterm_as_interrupt():
+            return arguments.run(arguments) or 0
     except BrokenPipeError:
         return 141  # The reader has had enough, as in `sgg-d2 ... | head`.
     except Exception as error:
@@ -30,6 +36,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(printable(f"sgg-d2: {message}"), file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("sgg-d2: interrupted", file=sys.stderr)
-        return 130
+        return 143 if isinstance(stop, Terminated) else 130
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

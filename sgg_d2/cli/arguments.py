@@ -1,6 +1,11 @@
 """Argument types and flags that several commands share."""
 
 import argparse
+from pathlib import Path
+
+
+def folder(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def positive_int(text: str) -> int:
@@ -21,9 +26,26 @@ def probability(text: str) -> float:
     return float(text)
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="DIR", help="a training output folder (default: the starter model)")
+def add_code_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--head-module", default="", metavar="MODULE", help="the module or .py file of a custom head")
+    parser.add_argument(
+        "--add-config",
+        action="append",
+        default=[],
+        metavar="MODULE:FUNCTION",
+        help="a function that adds another plugin's config keys; may be repeated",
+    )
+
+
+def add_image_root_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--image-root", default="", metavar="DIR", help="the folder of the data set's images")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", metavar="DIR", help="a training output folder, or a checkpoint in one (default: the starter model)"
+    )
+    add_code_arguments(parser)
     parser.add_argument(
         "--set",
         nargs=2,
@@ -33,8 +55,3 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("KEY", "VALUE"),
         help="change a setting of the model's config; may be repeated",
     )
-
-
-def printable(text: str) -> str:
-    """`text` with its control characters spelt out, since names come from files and go to a terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .arguments import positive_int, printable
+from ..terminal import printable
+from .arguments import add_image_root_argument, folder, positive_int
 
 
 def add_parser(commands: Any) -> None:
@@ -17,6 +18,7 @@ def add_parser(commands: Any) -> None:
     def add_action(name: str, description: str, run: Any) -> argparse.ArgumentParser:
         parser = actions.add_parser(name, help=description)
         parser.add_argument("dataset", metavar="DATASET", help="a registered name or an annotation file")
+        add_image_root_argument(parser)
         parser.set_defaults(run=run)
         return parser
 
@@ -30,7 +32,9 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--top-predicates", type=positive_int, metavar="N", help="keep the N most frequent predicates")
 
     parser = add_action("show", "draw the ground truth", show)
-    parser.add_argument("--output", type=Path, default=Path("output/show"), metavar="DIR", help="default: output/show")
+    parser.add_argument(
+        "--output", type=folder, default=Path("output/show"), metavar="DIR", help="default: output/show"
+    )
     parser.add_argument("--limit", type=positive_int, default=20, metavar="N", help="images to draw (default: 20)")
 
 
@@ -38,7 +42,7 @@ def check(arguments: argparse.Namespace) -> int:
     from ..data.dataset import some_of
     from ..engine.inspection import check_dataset
 
-    report = check_dataset(arguments.dataset, with_images=not arguments.no_images)
+    report = check_dataset(arguments.dataset, with_images=not arguments.no_images, image_root=arguments.image_root)
     if arguments.json:
         print(json.dumps(report))
     else:
@@ -64,6 +68,7 @@ def convert(arguments: argparse.Namespace) -> None:
         arguments.destination,
         top_objects=arguments.top_objects,
         top_predicates=arguments.top_predicates,
+        image_root=arguments.image_root,
     )
     print(f"Wrote {arguments.destination}")
 
@@ -71,5 +76,5 @@ def convert(arguments: argparse.Namespace) -> None:
 def show(arguments: argparse.Namespace) -> None:
     from ..engine.showing import show_dataset
 
-    count = show_dataset(arguments.dataset, arguments.output, limit=arguments.limit)
+    count = show_dataset(arguments.dataset, arguments.output, limit=arguments.limit, image_root=arguments.image_root)
     print(f"Drew {count} images: see {arguments.output / 'index.html'}")

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .arguments import positive_int
+from ..files import write_text
+from .arguments import add_image_root_argument, positive_int
 
 
 def add_parser(commands: Any) -> None:
@@ -29,25 +30,30 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write an error analysis")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    add_image_root_argument(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..engine.scoring import score_file
+    from ..engine.evaluation.scoring import score_file
+    from ..engine.output_folder import is_our_page
     from ..evaluation import format_results
 
     if arguments.report and arguments.report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report needs a name that ends in .html, not {arguments.report}")
+    if arguments.report and arguments.report.exists() and not is_our_page(arguments.report):
+        raise InputError(f"{arguments.report} is not sgg_d2's own and would be replaced; choose another --report")
     scorer = score_file(
         arguments.gt,
         arguments.pred,
         train=arguments.train,
         vrd_protocol=arguments.protocol == "vrd",
+        image_root=arguments.image_root,
         resize=tuple(arguments.resized),
     )
     metrics = scorer.metrics()
     if arguments.report:
-        from ..engine.reporting import write_report
+        from ..engine.evaluation.reporting import render_report
 
-        write_report(arguments.report, arguments.gt, {arguments.pred.name: scorer})
+        write_text(arguments.report, render_report(arguments.gt, {arguments.pred.name: scorer}))
     print(json.dumps(metrics) if arguments.json else format_results({"percent": metrics}))

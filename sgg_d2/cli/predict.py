@@ -2,17 +2,21 @@
 
 import argparse
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .arguments import add_model_arguments, positive_float, positive_int, printable, probability
+from ..terminal import printable
+from .arguments import add_model_arguments, folder, positive_float, positive_int, probability
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("predict", help="make scene graphs for images, folders or videos")
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
-    parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="for predictions.jsonl and pictures")
+    parser.add_argument(
+        "--output", required=True, type=folder, metavar="DIR", help="for predictions.jsonl and pictures"
+    )
     add_model_arguments(parser)
     parser.add_argument("--boxes", type=Path, metavar="FILE", help="relate these boxes in place of detecting any")
     parser.add_argument("--top-k", type=positive_int, metavar="K", help="show and write at most K triplets an image")
@@ -27,10 +31,11 @@ def add_parser(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from ..engine.batch_prediction import Options, predict_files
     from ..engine.configuration import import_head_module
-    from ..engine.predictor import Predictor
-    from ..engine.sources import VIDEO_SUFFIXES, find_inputs
+    from ..engine.prediction.batch import Options, predict_files
+    from ..engine.prediction.predictor import Predictor
+    from ..engine.prediction.sources import find_inputs
+    from ..engine.prediction.video import VIDEO_SUFFIXES
 
     files, strays = find_inputs(arguments.paths, arguments.output)
     for stray in strays:
@@ -46,18 +51,22 @@ def run(arguments: argparse.Namespace) -> int:
         pictures=not arguments.no_pictures,
         frames_per_second=arguments.fps,
     )
-    results = predict_files(Predictor(arguments.model, arguments.settings), files, options)
+    results = predict_files(
+        Predictor(arguments.model, arguments.settings, add_config=arguments.add_config), files, options
+    )
     total = None if any(file.suffix.lower() in VIDEO_SUFFIXES for file in files) else len(files)
     failures = successes = 0
-    for result in tqdm(results, total=total, unit="image", delay=2, leave=False, disable=None):
-        if isinstance(result, InputError):
-            failures += 1
-            tqdm.write(printable(f"sgg-d2: {result}"), file=sys.stderr)
-            continue
-        successes += 1
-        lines = [f"  {triplet.score:.2f}  {triplet}" for triplet in result.triplets()]
-        lines = lines or [f"  no confident triplet; objects: {', '.join(result.labels()) or 'none'}"]
-        tqdm.write(printable("\n".join([result.graph.file_name, *lines])))
+    # Closed here, so that an interrupted run keeps its records at once.
+    with closing(results):
+        for result in tqdm(results, total=total, unit="image", delay=2, leave=False, disable=None):
+            if isinstance(result, InputError):
+                failures += 1
+                tqdm.write(printable(f"sgg-d2: {result}"), file=sys.stderr)
+                continue
+            successes += 1
+            lines = [f"  {triplet.score:.2f}  {triplet}" for triplet in result.triplets()]
+            lines = lines or [f"  no confident triplet; objects: {', '.join(result.labels()) or 'none'}"]
+            tqdm.write(printable("\n".join([result.graph.file_name, *lines])))
     if failures:
         outcome = f"the rest are in {arguments.output}" if successes else f"{arguments.output} is left as it was"
         print(f"sgg-d2: {failures} of the inputs failed; {outcome}", file=sys.stderr)

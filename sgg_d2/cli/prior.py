@@ -4,7 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from .arguments import add_model_arguments, printable
+from ..terminal import printable
+from .arguments import add_model_arguments
 
 _SHOWN = 10
 
@@ -20,9 +21,10 @@ def add_parser(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..engine.configuration import import_head_module
-    from ..engine.predictor import Predictor
+    from ..engine.prediction.predictor import Predictor
 
     import_head_module(arguments.head_module)
-    prior = Predictor(arguments.model, arguments.settings).prior(arguments.subject, arguments.object)
+    predictor = Predictor(arguments.model, arguments.settings, add_config=arguments.add_config)
+    prior = predictor.prior(arguments.subject, arguments.object)
     lines = [f"{probability:.3f}  {name}" for name, probability in list(prior.items())[:_SHOWN]]
     print(json.dumps(prior) if arguments.json else printable("\n".join(lines)))

@@ -14,6 +14,7 @@ from ..errors import InputError, check_object_count
 from ..structures import SceneGraph, Vocabulary
 from ..structures.vocabulary import name_key
 from .dataset import GraphDataset
+from .frames import frame_problem_in
 
 BACKGROUND = "__background__"
 Box = tuple[float, float, float, float]
@@ -77,17 +78,22 @@ class ClassNames:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names: list[str] = []
+        #: The names that were merged with an earlier spelling, each with that spelling.
+        self.respelt: dict[str, str] = {}
         self._indices: dict[str, int] = {}
         for name in names:
             if name != BACKGROUND:
                 self.index(name)
 
-    def index(self, name: str) -> int:
+    def index(self, name: str | int) -> int:
+        name = str(name) if type(name) is int else name
         if not isinstance(name, str) or not (key := name_key(name)) or name == BACKGROUND:
             raise ValueError(f"{name!r} is not a class name")
         if key not in self._indices:
             self._indices[key] = len(self.names)
             self.names.append(" ".join(name.split()))
+        elif name.strip() != self.names[self._indices[key]]:
+            self.respelt[name] = self.names[self._indices[key]]
         return self._indices[key]
 
 
@@ -96,7 +102,8 @@ class _Image:
     file_name: str
     width: int
     height: int
-    objects: dict[Any, tuple[int, Box, bool]] = field(default_factory=dict)
+    extras: dict[str, Any] | None
+    objects: dict[Any, tuple[int, Box, bool, dict[str, Any] | None]] = field(default_factory=dict)
     relations: list[tuple[Any, Any, int]] = field(default_factory=list)
 
 
@@ -133,23 +140,33 @@ class DatasetBuilder:
     def note(self, what: str) -> None:
         self._notes[what].append(self._record)
 
-    def add_image(self, image_id: int | str, file_name: str, width: Any = 0, height: Any = 0) -> None:
+    def add_image(
+        self, image_id: int | str, file_name: str, width: Any = 0, height: Any = 0, extras: dict[str, Any] | None = None
+    ) -> None:
         if image_id in self._images:
             raise ValueError("another image has this id")
         width, height = (round(float(side or 0)) for side in (width, height))
         if min(width, height) < 0:
             raise ValueError(f"the size {width}×{height} is negative")
-        self._images[image_id] = _Image(file_name, width, height)
+        self._images[image_id] = _Image(file_name, width, height, extras)
 
     def has_object(self, image_id: int | str, object_id: Hashable) -> bool:
         return object_id in self._image(image_id).objects
 
-    def add_object(self, image_id: int | str, object_id: Hashable, name: str, box: Box, crowd: bool = False) -> None:
+    def add_object(
+        self,
+        image_id: int | str,
+        object_id: Hashable,
+        name: str,
+        box: Box,
+        crowd: bool = False,
+        extras: dict[str, Any] | None = None,
+    ) -> None:
         image = self._image(image_id)
         if object_id in image.objects:
             raise ValueError("another object in its image has this id")
         # Kept even if the box is faulty, so that its relations don't report the same fault again.
-        image.objects[object_id] = (self._objects.index(name), box, crowd)
+        image.objects[object_id] = (self._objects.index(name), box, crowd, extras)
         x0, y0, x1, y1 = box
         if x1 < x0 or y1 < y0:
             raise ValueError(f"the box has a negative size: corners {list(box)}")
@@ -180,6 +197,18 @@ class DatasetBuilder:
                 graphs.append(self._graph(image_id, self._images[image_id]))
         if not self._images and not self._faults:
             self._faults.append(f"{self.source}: it lists no image")
+        if not self._faults and (problem := frame_problem_in(graphs)):
+            self._faults.append(f"{self.source}: {problem}")
+        for name, first in (self._objects.respelt | self._predicates.respelt).items():
+            self._notes["spellings taken as one class"].append(f"{first!r} and {name!r}")
+        first_ids: dict[str, int | str] = {}
+        for graph in graphs:
+            if (
+                graph.file_name
+                and (first_id := first_ids.setdefault(graph.file_name, graph.image_id)) != graph.image_id
+            ):
+                where = f"{Path(graph.file_name).name} as {first_id} and {graph.image_id}"
+                self._notes["files listed under two ids, each of which counts as an image"].append(where)
         vocabulary = Vocabulary(tuple(self._objects.names), tuple(self._predicates.names))
         return GraphDataset(
             source=self.source, vocabulary=vocabulary, graphs=graphs, faults=self._faults, notes=self._notes
@@ -206,6 +235,8 @@ class DatasetBuilder:
             classes=np.array([entry[0] for entry in objects], dtype=np.int64),
             boxes=np.array([entry[1] for entry in objects], dtype=np.float64).reshape(-1, 4),
             crowd=np.array([entry[2] for entry in objects], dtype=bool),
+            extras=image.extras,
+            object_extras=np.array([entry[3] for entry in objects]) if any(entry[3] for entry in objects) else None,
             pairs=relations[:, :2],
             predicates=relations[:, 2],
         )

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class GraphDataset:
         faults: errors, each naming its record. A data set with any is not used.
         notes: oddities that are handled, each with the records in which it occurs.
         sizes_are_hints: boxes were scaled by recorded image sizes that the image files overrule.
+        keypoint_names: of the objects' keypoints, if they have any.
         splits: the image ids of each split, for a file that holds several.
     """
 
@@ -37,6 +39,7 @@ class GraphDataset:
     faults: list[str] = field(default_factory=list)
     notes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     sizes_are_hints: bool = False
+    keypoint_names: tuple[str, ...] = ()
     splits: dict[str, set[int | str]] = field(default_factory=dict)
 
     def raise_faults(self) -> None:
@@ -46,6 +49,10 @@ class GraphDataset:
         if len(self.faults) > _FAULTS_SHOWN:
             lines.append(f"and {len(self.faults) - _FAULTS_SHOWN} more; `sgg-d2 data check` lists them all")
         raise InputError("\n".join(lines))
+
+    def require_relations(self) -> None:
+        if not any(len(graph.pairs) for graph in self.graphs):
+            raise InputError(f"{self.source} has no relation, so there is no recall to measure on it")
 
     def describe_notes(self) -> list[str]:
         return [f"{self.source}: {note}: {len(where)} ({some_of(where, 2)})" for note, where in self.notes.items()]
@@ -67,6 +74,11 @@ class GraphDataset:
             report_unmatched(self.source, unmatched, before, after)
         return replace(self, vocabulary=vocabulary, graphs=graphs)
 
+    def with_aliases(self, aliases: Sequence[Sequence[str]], known: Vocabulary) -> "GraphDataset":
+        """Rename the classes that `known` has under an alias."""
+        renamed = self.vocabulary.by_alias(known, aliases)
+        return replace(self, vocabulary=renamed).with_vocabulary(renamed | Vocabulary())
+
     def with_sorted_vocabulary(self) -> "GraphDataset":
         """For formats with no list of classes, whose numbering would follow the order of the records."""
         objects, predicates = self.vocabulary.objects, self.vocabulary.predicates
@@ -84,16 +96,19 @@ class GraphDataset:
             dataset = dataset.with_vocabulary(replace(dataset.vocabulary, predicates=names))
         return dataset
 
-    def shuffled(self, seed: int | None = None) -> list[SceneGraph]:
+    def shuffled(self, seed: int) -> list[SceneGraph]:
         """The graphs in an order that depends only on their file names and `seed`."""
-        salt = "" if seed is None else f"{seed} "
-        return sorted(
-            self.graphs, key=lambda graph: hashlib.sha256(f"{salt}{Path(graph.file_name).name}".encode()).digest()
-        )
+        return sorted(self.graphs, key=lambda graph: place_by_name(graph, seed))
 
     def triples(self) -> np.ndarray:
         """(R, 3) the subject class, predicate and object class of every relation."""
         return np.concatenate([np.zeros((0, 3), np.int64), *(graph.triples() for graph in self.graphs)])
+
+
+def place_by_name(graph: SceneGraph, seed: int) -> float:
+    """A number from 0 to 1 that depends only on the image's file name and `seed`."""
+    digest = hashlib.sha256(f"{seed} {Path(graph.file_name).name}".encode()).digest()
+    return int.from_bytes(digest[:6]) / 256**6
 
 
 def _most_frequent(names: tuple[str, ...], uses: list[np.ndarray], count: int) -> tuple[str, ...]:
@@ -120,15 +135,19 @@ def report_unmatched(source: str, unmatched: Vocabulary, before: int, after: int
 def to_dataset_dict(graph: SceneGraph) -> dict[str, Any]:
     """detectron2's standard record, plus "relations": subject position, predicate class, object position."""
     crowd = [False] * len(graph.boxes) if graph.crowd is None else graph.crowd.tolist()
-    return {
+    extras = [None] * len(graph.boxes) if graph.object_extras is None else graph.object_extras
+    return (graph.extras or {}) | {
         "image_id": graph.image_id,
         "file_name": graph.file_name,
         "width": graph.width,
         "height": graph.height,
         "ignore_exif": graph.ignore_exif,
         "annotations": [
-            {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": label, "iscrowd": int(is_crowd)}
-            for box, label, is_crowd in zip(graph.boxes.tolist(), graph.classes.tolist(), crowd, strict=True)
+            (others or {})
+            | {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": label, "iscrowd": int(is_crowd)}
+            for box, label, is_crowd, others in zip(
+                graph.boxes.tolist(), graph.classes.tolist(), crowd, extras, strict=True
+            )
         ],
         "relations": np.column_stack([graph.pairs[:, 0], graph.predicates, graph.pairs[:, 1]]).tolist(),
     }

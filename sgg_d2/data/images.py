@@ -1,16 +1,20 @@
 """Image files: upright RGB pixels, their sizes, and whether they agree with their annotations."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from tqdm import tqdm
 
 from ..errors import MAX_IMAGE_PIXELS, InputError
+from ..opencv import import_opencv
 from ..structures import SceneGraph
 from .dataset import GraphDataset
+from .frames import frame_problem_in
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif"}
@@ -18,10 +22,11 @@ IMAGE_SUFFIXES = frozenset(
 # Pillow would also hand files to outside programs, such as Ghostscript, whatever their suffix.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_HUGE_PIXELS = 25_000_000
 
 
 @contextmanager
-def _open(path: str | Path) -> Iterator[Image.Image]:
+def _open(path: str | Path) -> Iterator[Any]:
     too_large = f"{path} is larger than the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
     try:
         # Given a path, Pillow maps a TIFF into memory and then misreads its rotation.
@@ -42,36 +47,78 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
 
 def read_image(path: str | Path, *, ignore_exif: bool = False) -> np.ndarray:
     """(H, W, 3) upright 8-bit RGB pixels."""
+    return read_reduced_image(path, 0, ignore_exif=ignore_exif)[0]
+
+
+def read_reduced_image(
+    path: str | Path, short_side: int, *, ignore_exif: bool = False
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """`read_image`, and the upright width and height. A huge image is reduced, to twice `short_side` at the least."""
     with _open(path) as image:
-        if not ignore_exif:
+        is_deep_colour = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
+        size = _upright_size(image, ignore_exif)
+        wanted = 2 * short_side if short_side and size[0] * size[1] > _HUGE_PIXELS else min(size)
+        if wanted < min(size):
+            image.draft(None, (wanted, wanted))
+        if is_deep_colour:
+            # Pillow keeps only the high byte of deep colour.
+            image = Image.fromarray(_to_8_bits(path, _read_deep_colour(path, ignore_exif)))
+        elif not ignore_exif:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):
-            # Pillow's own conversion clips 16-bit values at 255, which makes most pictures white.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.array(image.convert("RGB"))
+        if image.mode.startswith(("I", "F")):
+            image = Image.fromarray(_to_8_bits(path, np.asarray(image)))
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        factor = min(image.size) // wanted
+        return np.array(image.reduce(factor) if factor > 1 else image), size
+
+
+def _read_deep_colour(path: str | Path, ignore_exif: bool) -> np.ndarray:
+    cv2 = import_opencv()
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION * ignore_exif
+    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise OSError("it is damaged")
+    return pixels[:, :, ::-1]
+
+
+def _to_8_bits(path: str | Path, values: np.ndarray) -> np.ndarray:
+    """Deep files seldom say how many bits are in use, so it is the least even number that holds the values."""
+    low, high = values.min(), values.max()
+    if not 0 <= low <= high < 2**32:
+        raise InputError(f"{path} has values from {low} to {high}, which are no brightnesses; save it in 8 or 16 bits")
+    if values.dtype.kind == "f" and high < 2:
+        return (values.clip(max=1) * 255).round().astype(np.uint8)
+    bits = max(int(high).bit_length(), 8)
+    return (values // 2 ** (bits + bits % 2 - 8)).astype(np.uint8)
 
 
 def image_size(path: str | Path, *, ignore_exif: bool = False, decode: bool = False) -> tuple[int, int]:
     """The upright width and height, from the header. `decode` also proves that the file is whole."""
     with _open(path) as image:
-        # Pillow turns a TIFF upright by itself.
-        oriented = not ignore_exif and image.format != "TIFF"
-        sideways = oriented and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
-        width, height = image.size
+        size = _upright_size(image, ignore_exif)
         if decode:
             image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size.
             image.load()
-    return (height, width) if sideways else (width, height)
+    return size
+
+
+def _upright_size(image: Image.Image, ignore_exif: bool) -> tuple[int, int]:
+    # Pillow turns a TIFF upright by itself.
+    oriented = not ignore_exif and image.format != "TIFF"
+    sideways = oriented and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    return (image.height, image.width) if sideways else image.size
 
 
 def list_images(folder: Path) -> tuple[list[Path], list[Path]]:
     """The image files at any depth in `folder`, and the other files. Hidden ones are in neither list."""
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if not path.is_dir() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    files, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        # A link may lead back to a folder above it.
+        is_new = (real := os.path.realpath(parent)) not in visited
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
+        files += [Path(parent, name) for name in names if is_new and not name.startswith(".")]
+    images = sorted(path for path in files if path.suffix.lower() in IMAGE_SUFFIXES)
     return images, sorted(set(files) - set(images))
 
 
@@ -84,6 +131,7 @@ def size_disagreement(path: str, recorded: tuple[int, int], actual: tuple[int, i
 
 def check_images(dataset: GraphDataset, *, decode: bool = True) -> None:
     """Fill in each graph's size from its file, and add a fault for each file that is missing or disagrees."""
+    unsized = [graph for graph in dataset.graphs if not graph.width]
     for graph in tqdm(dataset.graphs, desc="Checking images", unit="image", delay=2, leave=False, disable=None):
         try:
             size = image_size(graph.file_name, ignore_exif=graph.ignore_exif, decode=decode)
@@ -95,6 +143,8 @@ def check_images(dataset: GraphDataset, *, decode: bool = True) -> None:
             graph.width, graph.height = size
         except InputError as error:
             dataset.faults.append(f"{dataset.source}: image {graph.image_id}: {error}")
+    if problem := frame_problem_in(unsized):
+        dataset.faults.append(f"{dataset.source}: {problem}")
 
 
 def correct_size(graph: SceneGraph, size: tuple[int, int]) -> None:

@@ -1,32 +1,39 @@
 """From a data set record to a model's input."""
 
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.data import detection_utils
+from detectron2.data import DatasetMapper, detection_utils
 from detectron2.data import transforms as T
-from detectron2.structures import Boxes, BoxMode, Instances
+from detectron2.structures import Boxes, Instances
 
 from ..config import get_vocabulary, reads_pixels
 from ..errors import InputError
-from ..structures import Relations, Vocabulary
-from .images import read_image, size_disagreement
-from .mirror import mirrored_classes
+from ..structures import Relations, SceneGraph, Vocabulary
+from .dataset import GraphDataset
+from .images import read_reduced_image, size_disagreement
+from .mirror import Mirror
+from .records import Record, RecordReader
 
-# The augmented image, the transform that made it, and the original width and height.
-_Loaded = tuple[torch.Tensor, T.Transform, tuple[int, int]]
 
+class SceneGraphMapper(DatasetMapper):
+    """A `DatasetMapper` whose "instances" also have `gt_relations`, and are kept at test time too.
 
-class SceneGraphMapper:
-    """Reads and augments an image with its graph. Unlike `DatasetMapper`, it keeps the truth at test time.
+    A flip among `augmentations` swaps the left and right classes. It is undone for a graph with a class that has
+    a side and no partner.
 
     Args:
-        augmentations: any but flips, which change labels and so are made here.
-        flip: mirror half of the images, and swap their left and right classes.
+        vocabulary: the model's. Records of `datasets` are renumbered to it by name.
+        datasets: where the records come from, by name or loaded. They tell which classes have a side, and supply
+            the relations that `register_coco_instances` drops.
         image_format: "RGB" or "BGR"; None maps the graph alone and reads no image.
-        keep_bytes: memory for keeping images decoded. Only for `augmentations` with nothing random in them.
+        side_words, aliases: as INPUT.SIDE_WORDS and MODEL.SCENE_GRAPH.ALIASES.
+        keep_bytes: memory for keeping images decoded and resized, if the first augmentation resizes to one size.
     """
 
     @configurable
@@ -34,107 +41,146 @@ class SceneGraphMapper:
         self,
         is_train: bool,
         *,
-        augmentations: list[T.Augmentation],
+        augmentations: list[T.Augmentation | T.Transform],
         image_format: str | None,
         vocabulary: Vocabulary,
-        flip: bool = False,
-        side_words: tuple[tuple[str, str], ...] = (("left", "right"),),
+        datasets: Sequence[str | GraphDataset] = (),
+        side_words: Sequence[Sequence[str]] = (("left", "right"),),
+        aliases: Sequence[Sequence[str]] = (),
         keep_bytes: int = 0,
+        **kwargs: Any,
     ) -> None:
-        self.is_train = is_train
-        self.augmentations = T.AugmentationList(augmentations)
-        self.image_format = image_format
-        self.flip = flip
-        self._kept: dict[tuple[str, bool], _Loaded] = {}
+        if image_format not in ("RGB", "BGR", None):
+            raise InputError(f"INPUT.FORMAT must be RGB or BGR, not {image_format!r}")
+        super().__init__(is_train, augmentations=augmentations, image_format=image_format, **kwargs)
+        vocabulary = Vocabulary(tuple(vocabulary.objects), tuple(vocabulary.predicates))
+        self._read = RecordReader(
+            [datasets] if isinstance(datasets, str) else datasets, vocabulary, aliases, is_train=is_train
+        )
+        self._mirror = Mirror.of(vocabulary, side_words, self._read.graphs if is_train and vocabulary else ())
+        self._read.graphs = []
+        self._kept: dict[tuple[str, bool], tuple[np.ndarray, T.Transform, tuple[int, int]]] = {}
         self._spare_bytes = keep_bytes
-        self._mirrored_objects = torch.from_numpy(mirrored_classes(vocabulary.objects, side_words))
-        self._mirrored_predicates = torch.from_numpy(mirrored_classes(vocabulary.predicates, side_words))
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         if cfg.INPUT.RANDOM_FLIP not in ("horizontal", "none"):
             raise InputError("INPUT.RANDOM_FLIP must be 'horizontal' or 'none': upside down, 'on' is false")
-        augmentations = detection_utils.build_augmentation(cfg, is_train)[:1]
-        if is_train and cfg.INPUT.CROP.ENABLED:
-            augmentations.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
         # Workers decode while the model runs, and each would keep a copy of its own.
-        repeats = is_train and len(augmentations) == len(set(cfg.INPUT.MIN_SIZE_TRAIN)) == 1
-        keep = repeats and not cfg.DATALOADER.NUM_WORKERS
-        return {
-            "keep_bytes": int(min(cfg.MODEL.FEATURE_CACHE.GIGABYTES, 1.0) * 1e9) * keep,
-            "is_train": is_train,
-            "augmentations": augmentations,
+        keeps = is_train and not cfg.DATALOADER.NUM_WORKERS
+        return super().from_config(cfg, is_train) | {
             "image_format": cfg.INPUT.FORMAT if reads_pixels(cfg, is_train=is_train) else None,
             "vocabulary": get_vocabulary(cfg),
-            "flip": is_train and cfg.INPUT.RANDOM_FLIP == "horizontal",
+            "datasets": cfg.DATASETS.TRAIN if is_train else cfg.DATASETS.TEST,
             "side_words": cfg.INPUT.SIDE_WORDS,
+            "aliases": cfg.MODEL.SCENE_GRAPH.ALIASES,
+            "keep_bytes": int(min(cfg.MODEL.FEATURE_CACHE.GIGABYTES, 1.0) * 1e9) * keeps,
         }
 
-    def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, record: Record) -> dict[str, Any]:
+        """The record's own keys, with "image" as a (3, H, W) tensor and "instances" in its pixels."""
         item = {key: value for key, value in record.items() if key not in ("annotations", "relations")}
-        annotations = record.get("annotations", [])
-        boxes = np.array([_corners(annotation) for annotation in annotations], dtype=np.float64).reshape(-1, 4)
-        if self.image_format is None:
-            if not item.get("width"):
-                item["width"], item["height"] = np.ceil(boxes[:, 2:].max(axis=0, initial=1)).astype(int).tolist()
-            size = (item["height"], item["width"])
-        else:
-            item["image"], transform, (item["width"], item["height"]) = self._load(item)
-            boxes = transform.apply_box(boxes)
-            size = tuple(item["image"].shape[1:])
+        source, annotations = self._read(record)
+        pixels, transforms = self._augment(item) if self.image_format else self._flip_blank(item, source)
+        size, graph = pixels.image.shape[:2], source
+        if any(isinstance(transform, T.VFlipTransform) for transform in transforms.transforms):
+            raise InputError("a vertical flip can't be among the augmentations: upside down, 'on' is false")
+        if sum(isinstance(transform, T.HFlipTransform) for transform in transforms.transforms) % 2:
+            if (mirrored := self._mirror(source)) is None:
+                pixels.transform(flip_back := T.HFlipTransform(size[1]))
+                transforms += flip_back
+            graph = mirrored or source
+        if self.image_format:
+            item["image"] = to_tensor(pixels.image)
+        if pixels.sem_seg is not None:
+            item["sem_seg"] = torch.as_tensor(pixels.sem_seg.astype("long"))
+        if self.proposal_topk is not None and self.image_format:
+            detection_utils.transform_proposals(item, size, transforms, proposal_topk=self.proposal_topk)
 
-        rows = torch.tensor(record.get("relations", []), dtype=torch.int64).view(-1, 3)
         instances = Instances(
             size,
-            gt_boxes=Boxes(torch.from_numpy(boxes)),
-            gt_classes=torch.tensor([annotation["category_id"] for annotation in annotations], dtype=torch.int64),
-            gt_relations=Relations(len(boxes), rows[:, ::2], rows[:, 1]),
+            gt_boxes=Boxes(torch.from_numpy(transforms.apply_box(graph.boxes))),
+            gt_classes=torch.tensor(graph.classes),
+            gt_relations=Relations(
+                len(graph.boxes),
+                torch.tensor(graph.pairs),
+                torch.tensor(graph.predicates),
+                source=replace(source, extras=None, object_extras=None) if self.is_train else None,
+            ),
         )
-        if self.is_train:
-            instances.gt_boxes.clip(size)
-            crowd = torch.tensor([bool(annotation.get("iscrowd")) for annotation in annotations], dtype=torch.bool)
-            keep = instances.gt_boxes.nonempty(1e-5) & ~crowd
-            instances = instances if keep.all() else instances[keep]
-        item["instances"] = instances
-        return self.mirror(item) if self.flip and np.random.rand() < 0.5 else item
+        item["instances"] = self._targets(instances, annotations, transforms, item) if self.is_train else instances
+        return item
 
-    def mirror(self, item: dict[str, Any]) -> dict[str, Any]:
-        """Flip pixels, boxes and sided classes together. A graph that can't be said in mirror image stays."""
-        instances, relations = item["instances"], item["instances"].gt_relations
-        classes = self._mirrored_objects[instances.gt_classes]
-        predicates = self._mirrored_predicates[relations.predicates]
-        if (classes < 0).any() or (predicates < 0).any():
-            return item
-        boxes = instances.gt_boxes.tensor.clone()
-        boxes[:, 0::2] = instances.image_size[1] - boxes[:, [2, 0]]
-        mirrored = Instances(
-            instances.image_size,
-            gt_boxes=Boxes(boxes),
-            gt_classes=classes,
-            gt_relations=Relations(len(boxes), relations.pairs, predicates),
-        )
-        return item | {"instances": mirrored} | ({"image": item["image"].flip(2)} if "image" in item else {})
+    def _targets(self, instances: Instances, annotations: list[Record], transforms: Any, item: Record) -> Instances:
+        """What training can use of `instances`, with their masks and keypoints."""
+        single = [not annotation.get("iscrowd") for annotation in annotations]
+        if not all(single):
+            instances = instances[torch.tensor(single)]
+            annotations = [annotation for annotation in annotations if not annotation.get("iscrowd")]
+        instances.gt_boxes.clip(instances.image_size)
+        keys = ["segmentation"] * self.use_instance_mask + ["keypoints"] * self.use_keypoint
+        if keys and annotations and self.image_format:
+            if lacking := [key for key in keys if not all(key in annotation for annotation in annotations)]:
+                raise InputError(
+                    f'{item["file_name"]} has an object with no "{lacking[0]}", which the config trains on'
+                )
+            shapes = [
+                detection_utils.transform_instance_annotations(
+                    copy.deepcopy({key: annotation[key] for key in ("bbox", "bbox_mode", "category_id", *keys)}),
+                    transforms,
+                    instances.image_size,
+                    keypoint_hflip_indices=self.keypoint_hflip_indices,
+                )
+                for annotation in annotations
+            ]
+            stock = detection_utils.annotations_to_instances(shapes, instances.image_size, self.instance_mask_format)
+            instances.get_fields().update(stock.get_fields() | instances.get_fields())
+            if self.recompute_boxes:
+                instances.gt_boxes = instances.gt_masks.get_bounding_boxes()
+        keep = instances.gt_boxes.nonempty(1e-5)
+        if instances.has("gt_masks"):
+            keep &= instances.gt_masks.nonempty()
+        return instances if keep.all() else instances[keep]
 
-    def _load(self, item: dict[str, Any]) -> _Loaded:
-        key = (item["file_name"], item.get("ignore_exif", False))
+    def _augment(self, item: Record) -> tuple[T.AugInput, T.TransformList]:
+        steps, key = self.augmentations.augs, (item["file_name"], item.get("ignore_exif", False))
+        resize = steps[0] if steps and isinstance(steps[0], T.ResizeShortestEdge) else None
+        # Only what has nothing random in it can be kept.
+        num_fixed = int(resize is not None and len(set(resize.short_edge_length)) == 1)
         if (loaded := self._kept.get(key)) is None:
-            pixels = T.AugInput(read_image(key[0], ignore_exif=key[1]))
-            height, width = pixels.image.shape[:2]
-            transform = self.augmentations(pixels)
-            loaded = (to_tensor(pixels.image, self.image_format), transform, (width, height))
-            if loaded[0].nbytes <= self._spare_bytes:
+            image, (width, height) = read_reduced_image(
+                key[0], max(resize.short_edge_length) if resize else 0, ignore_exif=key[1]
+            )
+            is_reduced = image.shape[:2] != (height, width)
+            first = T.ResizeTransform(height, width, *image.shape[:2]) if is_reduced else T.NoOpTransform()
+            # Colour augmentations expect the model's order of channels.
+            pixels = T.AugInput(np.ascontiguousarray(image[:, :, ::-1]) if self.image_format == "BGR" else image)
+            fixed = T.TransformList([first]) + T.AugmentationList(steps[:num_fixed])(pixels)
+            loaded = (pixels.image, fixed, (width, height))
+            if num_fixed and pixels.image.nbytes <= self._spare_bytes:
                 self._kept[key] = loaded
-                self._spare_bytes -= loaded[0].nbytes
-        if item.get("width") and (item["width"], item["height"]) != loaded[2]:
-            raise size_disagreement(key[0], (item["width"], item["height"]), loaded[2])
-        return loaded
+                self._spare_bytes -= pixels.image.nbytes
+        image, fixed, size = loaded
+        if item.get("width") and (item["width"], item["height"]) != size:
+            raise size_disagreement(key[0], (item["width"], item["height"]), size)
+        item["width"], item["height"] = size
+        # A copy, since some augmentations work in place.
+        pixels = T.AugInput(image.copy())
+        if self.is_train and "sem_seg_file_name" in item:
+            labels = detection_utils.read_image(item.pop("sem_seg_file_name"), "L").squeeze(2)
+            pixels.sem_seg = fixed.apply_segmentation(labels)
+        return pixels, fixed + T.AugmentationList(steps[num_fixed:])(pixels)
+
+    def _flip_blank(self, item: Record, graph: SceneGraph) -> tuple[T.AugInput, T.TransformList]:
+        """An image that takes no memory, and the only augmentations that matter to a graph without one."""
+        if not item.get("width"):
+            item["width"], item["height"] = np.ceil(graph.boxes[:, 2:].max(axis=0, initial=1)).astype(int).tolist()
+        blank = T.AugInput(np.broadcast_to(np.uint8(0), (item["height"], item["width"], 3)))
+        flips = [step for step in self.augmentations.augs if isinstance(step, T.RandomFlip)]
+        return blank, T.AugmentationList(flips)(blank)
 
 
-def to_tensor(rgb: np.ndarray, image_format: str | None) -> torch.Tensor:
-    """(H, W, 3) RGB pixels as the (3, H, W) tensor that a model with this INPUT.FORMAT takes."""
-    channels = rgb.transpose(2, 0, 1)
+def to_tensor(pixels: np.ndarray, image_format: str | None = None) -> torch.Tensor:
+    """(H, W, 3) pixels as a (3, H, W) tensor. With an `image_format` of "BGR", the channels are reversed."""
+    channels = pixels.transpose(2, 0, 1)
     return torch.from_numpy((channels[::-1] if image_format == "BGR" else channels).copy())
-
-
-def _corners(annotation: dict[str, Any]) -> Any:
-    return BoxMode.convert(annotation["bbox"], annotation["bbox_mode"], BoxMode.XYXY_ABS)

@@ -1,11 +1,9 @@
-"""Prediction and box files from any system, and finding the image that each record is about."""
+"""Prediction and box files from any system."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
@@ -60,6 +58,8 @@ class RecordParser:
 
     def _parse_objects(self, record: Record, *, labels_optional: bool) -> SceneGraph:
         objects = record["objects"]
+        if any("box" not in entry and "bbox" in entry for entry in objects):
+            raise ValueError('an object has "bbox"; it needs "box", with the corners x0, y0, x1, y1')
         if labels_optional:
             check_object_count(len(objects), "it")
         boxes = [from_xyxy(entry["box"]) for entry in objects]
@@ -97,30 +97,7 @@ def _scores(entries: list[Record]) -> np.ndarray:
     scores = np.array([entry.get("score", 1.0) for entry in entries], dtype=np.float64)
     if not ((scores >= 0) & np.isfinite(scores)).all():
         raise ValueError("scores must be finite and not negative: they are multiplied, as probabilities")
+    # A little over 1 is rounding.
+    if (scores > 1.001).any():
+        raise ValueError(f"a score is {scores.max():g}, but scores are probabilities from 0 to 1; are they in percent?")
     return scores
-
-
-class FileNameIndex:
-    """Finds paths by how they end, so that "a.jpg", "photos\\a.jpg" and "/data/photos/a.jpg" can meet."""
-
-    def __init__(self, file_names: Iterable[str]) -> None:
-        self._by_name: dict[str, list[tuple[int, tuple[str, ...]]]] = defaultdict(list)
-        for position, file_name in enumerate(file_names):
-            if parts := _reversed_parts(file_name):
-                self._by_name[parts[0]].append((position, parts))
-
-    def find(self, file_name: str) -> list[int]:
-        """The positions of the paths that share the longest ending with `file_name`."""
-        wanted = _reversed_parts(file_name)
-        found = self._by_name.get(wanted[0], []) if wanted else []
-        for depth in range(1, len(wanted) + 1):
-            closer = [entry for entry in found if entry[1][depth : depth + 1] == wanted[depth : depth + 1]]
-            # Failing that, a path that simply stops here fits better than one in another folder.
-            found = closer or [entry for entry in found if len(entry[1]) == depth] or found
-            if not closer:
-                break
-        return [position for position, _ in found]
-
-
-def _reversed_parts(file_name: str) -> tuple[str, ...]:
-    return PurePosixPath(normalize("NFC", file_name).replace("\\", "/")).parts[::-1]

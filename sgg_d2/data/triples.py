@@ -37,6 +37,10 @@ class Triples:
         predicates = match_names(self.vocabulary.predicates, vocabulary.predicates)
         return np.column_stack([objects[self.rows[:, 0]], predicates[self.rows[:, 1]], objects[self.rows[:, 2]]])
 
+    def with_aliases(self, aliases: Sequence[Sequence[str]], known: Vocabulary) -> "Triples":
+        """Rename the classes that `known` has under an alias."""
+        return replace(self, vocabulary=self.vocabulary.by_alias(known, aliases))
+
     def with_vocabulary(self, vocabulary: Vocabulary) -> "Triples":
         """Renumber the classes by name. What `vocabulary` lacks is left out, counted and logged."""
         rows = self._renumbered(vocabulary)

@@ -20,7 +20,7 @@ class TwoViewMapper:
         ]
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
-        image = to_tensor(read_image(record["file_name"]), "RGB")
+        image = to_tensor(read_image(record["file_name"]))
         views = torch.stack([augment(image) for augment in self._views])
         return record | {"views": views.flip(1) if self.image_format == "BGR" else views}
 

@@ -1,7 +1,7 @@
 """Training, evaluating and predicting: where data, models, metrics and pictures meet."""
 
 from .configuration import load_config
-from .predictor import Predictor
-from .training import Trainer
+from .prediction.predictor import Predictor
+from .training.trainer import Trainer
 
 __all__ = ["Predictor", "Trainer", "load_config"]

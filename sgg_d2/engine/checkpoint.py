@@ -1,6 +1,7 @@
-"""Checkpoints that survive a crash while saving, run no code when loaded, and carry their vocabulary."""
+"""Checkpoints that survive a crash while saving, run no code when loaded, and say what they were trained on."""
 
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,85 +11,103 @@ from detectron2.utils.file_io import PathManager
 from torch import nn
 
 from ..errors import InputError
-from ..files import replacing, write_text
 from ..structures import Vocabulary
-from .configuration import WEIGHTS_FILE
+from .output_folder import OutputFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LAST_CHECKPOINT = "last_checkpoint"
 
 
 class Checkpointer(DetectionCheckpointer):
-    """`DetectionCheckpointer` with atomic saves, which records the names behind the model's class indices."""
+    """`DetectionCheckpointer` that saves through the `OutputFolder`.
 
-    def __init__(self, model: nn.Module, save_dir: str = "", *, vocabulary: Vocabulary, **states: Any) -> None:
+    Args:
+        facts: plain values that every checkpoint carries, such as the vocabulary.
+    """
+
+    def __init__(
+        self, model: nn.Module, save_dir: str = "", *, facts: dict[str, Any] | None = None, **states: Any
+    ) -> None:
         super().__init__(model, save_dir, **states)
-        self.vocabulary = vocabulary
+        self.facts = facts or {}
 
     def save(self, name: str, **extra: Any) -> None:
         if not (self.save_dir and self.save_to_disk):
             return
-        content = {key: source.state_dict() for key, source in self.checkpointables.items()} | extra
-        content |= {
-            "format_version": FORMAT_VERSION,
-            "model": self.model.state_dict(),
-            "object_classes": list(self.vocabulary.objects),
-            "predicate_classes": list(self.vocabulary.predicates),
-        }
-        path = Path(self.save_dir, f"{name}.pth")
-        self.logger.info(f"Saving checkpoint to {path}")
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            try:
-                torch.save(content, file)
-            except RuntimeError as error:
-                # PyTorch hides a failed write, such as a full disk, behind an error of its own.
-                raise error.__context__ or error from None
-        write_text(Path(self.save_dir, "last_checkpoint"), path.name)
+        content = {key: source.state_dict() for key, source in self.checkpointables.items()} | extra | self.facts
+        content |= {"format_version": FORMAT_VERSION, "model": self.model.state_dict()}
+        self.logger.info(f"Saving checkpoint to {Path(self.save_dir, name)}.pth")
+        with OutputFolder(self.save_dir) as folder:
+            with folder.writing(f"{name}.pth") as scratch, scratch.open("wb") as file:
+                try:
+                    torch.save(content, file)
+                except RuntimeError as error:
+                    # PyTorch hides a failed write, such as a full disk, behind an error of its own.
+                    raise error.__context__ or error from None
+            folder.adopt([LAST_CHECKPOINT])
+            folder.write_text(LAST_CHECKPOINT, f"{name}.pth")
 
     def load_whole(self, path: str) -> None:
         """Load weights to predict with. One that is missing is an error, not a warning and random output."""
-        incompatible = self._load_model(self._load_file(_local_path(path)))
+        self.require_fit(self._load_file(local_path(path)), path)
+
+    def load_weights(self, weights: dict[str, Any]) -> None:
+        """Load what fits of a state dict, as `load` does of a file."""
+        self._log_incompatible_keys(self._load_model({"model": weights}))
+
+    def require_fit(self, checkpoint: dict[str, Any], path: str) -> None:
+        """Load the weights of `checkpoint`, which must be this very model's."""
+        incompatible = self._load_model(checkpoint)
         if missing := incompatible.missing_keys:
             raise InputError(
                 f"{path} has no fitting weights for {missing[0]} and {len(missing) - 1} more: "
                 "it is not a trained model of this config and vocabulary"
             )
+        if unused := [key for key in incompatible.unexpected_keys if ".relation_branch." in key]:
+            raise InputError(
+                f"{path} has weights that this config would leave out, such as {unused[0]}; use its own config.yaml"
+            )
 
     def _load_file(self, filename: str) -> dict[str, Any]:
-        # Model-zoo detectors are pickles. Only a training config's MODEL.WEIGHTS can name one.
-        return super()._load_file(filename) if filename.endswith(".pkl") else _read(filename)
+        # Model-zoo detectors are pickles. Only a user's own MODEL.WEIGHTS can name one.
+        return super()._load_file(filename) if filename.endswith(".pkl") else read_checkpoint(filename)
 
 
-def last_checkpoint(folder: str) -> str:
-    """The file that `--resume` continues from, or "" if there is none."""
-    tag = Path(folder, "last_checkpoint")
-    return str(tag.with_name(tag.read_text().strip())) if tag.exists() else ""
-
-
-def refuse_to_overwrite(folder: str, *, resume: bool) -> None:
-    if last_checkpoint(folder) and not resume:
-        raise InputError(f"{folder} already holds a model. Pass --resume to continue it, or set another OUTPUT_DIR")
-    if Path(folder, WEIGHTS_FILE).exists() and not last_checkpoint(folder):
-        raise InputError(f"{folder} already holds a model, and no run to resume. Set another OUTPUT_DIR")
+def last_checkpoint(folder: str | Path) -> Path | None:
+    """The file that `--resume` continues from, if there is one."""
+    if not (tag := Path(folder, LAST_CHECKPOINT)).is_file():
+        return None
+    name = Path(tag.read_text(errors="replace").strip()).name
+    if not (name.endswith(".pth") and name.isprintable() and tag.with_name(name).is_file()):
+        raise InputError(f"{tag} names no checkpoint in its folder; write the name of a .pth file in it, or delete it")
+    return tag.with_name(name)
 
 
 def checkpoint_vocabulary(weights: str) -> Vocabulary:
     """The vocabulary stored in a checkpoint; empty for none, or for weights that hold no relation head."""
     if not weights:
         return Vocabulary()
-    path = _local_path(weights)
+    path = local_path(weights)
     if not Path(path).is_file():
         raise InputError(f"MODEL.WEIGHTS: {weights} is not a file")
-    content = {} if path.endswith(".pkl") else _read(path, device="meta")
+    content = {} if path.endswith(".pkl") else read_checkpoint(path, mapped=True)
     return Vocabulary(tuple(content.get("object_classes", ())), tuple(content.get("predicate_classes", ())))
 
 
-def _local_path(path: str) -> str:
-    return PathManager.get_local_path(path) if "://" in path else path
-
-
-def _read(path: str, device: str = "cpu") -> dict[str, Any]:
+def local_path(path: str) -> str:
+    if "://" not in path:
+        return path
     try:
-        content = torch.load(path, map_location=device, weights_only=True)
+        return PathManager.get_local_path(path)
+    except (OSError, AssertionError, ValueError) as error:
+        raise InputError(f"MODEL.WEIGHTS: {path} can't be downloaded ({error}); name a local file") from None
+
+
+def read_checkpoint(path: str | Path, *, mapped: bool = False) -> dict[str, Any]:
+    """Tensors and plain values only. `mapped` leaves the tensors on the disk until they are used."""
+    try:
+        with torch.sparse.check_sparse_tensor_invariants():
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
         raise InputError(f"{path} is not loaded: it is damaged, or holds more than tensors and plain values") from None
     except (RuntimeError, EOFError, KeyError, IndexError, ValueError, OSError):

@@ -14,13 +14,13 @@ from ..errors import InputError
 from ..structures import Vocabulary
 
 
-def check_dataset(name: str, *, with_images: bool = True) -> dict[str, Any]:
+def check_dataset(name: str, *, with_images: bool = True, image_root: str = "") -> dict[str, Any]:
     """Counts, the predicate distribution, notes and every fault."""
     if is_triples_file(name):
         triples = load_triples(name)
         counts = {"images": 0, "objects": 0, "relations": len(triples.rows)}
         return counts | _describe(triples.vocabulary, triples.rows, triples.counts) | {"notes": {}, "faults": []}
-    dataset = read_dataset(name)
+    dataset = read_dataset(name, image_root)
     if with_images:
         check_images(dataset)
     rows, graphs = dataset.triples(), dataset.graphs
@@ -35,10 +35,12 @@ def check_dataset(name: str, *, with_images: bool = True) -> dict[str, Any]:
     return counts | _describe(dataset.vocabulary, rows, None) | {"notes": dict(dataset.notes), "faults": faults}
 
 
-def convert_dataset(name: str, destination: Path, *, top_objects: int | None, top_predicates: int | None) -> None:
+def convert_dataset(
+    name: str, destination: Path, *, top_objects: int | None, top_predicates: int | None, image_root: str = ""
+) -> None:
     if destination.exists():
         raise InputError(f"{destination} exists already; remove it or choose another name")
-    dataset = load_dataset(name)
+    dataset = load_dataset(name, image_root=image_root)
     if dataset.sizes_are_hints or not all(graph.width for graph in dataset.graphs):
         check_images(dataset, decode=False)  # Only to learn the sizes of the images that are there.
     coco.write(dataset.with_top_classes(top_objects, top_predicates), destination)

@@ -5,8 +5,13 @@ from typing import Any
 
 import numpy as np
 from detectron2.evaluation import DatasetEvaluator
+from detectron2.structures import Instances
 from detectron2.utils import comm
 
+from ..data import GraphDataset, load_dataset, load_triples
+from ..data.builder import as_id
+from ..data.triples import Triples
+from ..errors import InputError
 from ..structures import SceneGraph, Vocabulary, graph_from_instances
 from .scorer import Scorer
 
@@ -14,15 +19,30 @@ from .scorer import Scorer
 class SceneGraphEvaluator(DatasetEvaluator):
     """Scores every task in a model's outputs, and returns `{task: {metric: percent}}`.
 
-    The truth comes from `truths`, matched by "image_id", so nothing that a mapper drops shrinks a denominator.
-    The arguments are those of `Scorer`.
+    The truth is matched by "image_id", so nothing that a mapper drops shrinks a denominator.
+
+    Args:
+        truths: a data set's name or file, whose classes are matched to the model's by name; or its graphs.
+        vocabulary: that of the graphs, which must begin with the model's.
+        seen_triples: for zero-shot recall, the training data's name or file; or its (T, 3) class triples.
     """
 
     def __init__(
-        self, truths: Sequence[SceneGraph], vocabulary: Vocabulary, seen_triples: np.ndarray | None = None
+        self,
+        truths: str | Sequence[SceneGraph],
+        vocabulary: Vocabulary | None = None,
+        seen_triples: str | np.ndarray | None = None,
     ) -> None:
-        self._arguments = (truths, vocabulary, seen_triples)
-        self._positions = {truth.image_id: position for position, truth in enumerate(truths)}
+        if isinstance(truths, str):
+            self._dataset = load_dataset(truths)
+            self._dataset.require_relations()
+        elif vocabulary is None:
+            raise InputError("SceneGraphEvaluator needs the vocabulary of its graphs, or a data set's name")
+        else:
+            self._dataset = GraphDataset(source="the truth", vocabulary=vocabulary, graphs=list(truths))
+        self._seen = load_triples(seen_triples) if isinstance(seen_triples, str) else seen_triples
+        self._positions = {str(truth.image_id): position for position, truth in enumerate(self._dataset.graphs)}
+        self._model_vocabulary = vocabulary or self._dataset.vocabulary
         self.scorers: dict[str, Scorer] = {}
 
     def reset(self) -> None:
@@ -30,9 +50,15 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for item, output in zip(inputs, outputs, strict=True):
+            if (image := self._positions.get(str(as_id(item["image_id"])))) is None:
+                raise InputError(f"image {item['image_id']} is not in {self._dataset.source}")
             for key, instances in output.items():
-                scorer = self._scorer("sgdet" if key == "instances" else key)
-                scorer.add(self._positions[item["image_id"]], graph_from_instances(instances))
+                if not isinstance(instances, Instances):
+                    continue
+                if not instances.has("pred_relations"):
+                    raise InputError("the model makes no relations: its ROI heads must be SceneGraphROIHeads")
+                self._model_vocabulary = instances.pred_relations.vocabulary or self._model_vocabulary
+                self._scorer("sgdet" if key == "instances" else key).add(image, graph_from_instances(instances))
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         ranks = comm.gather({task: (scorer.summaries, scorer.examples) for task, scorer in self.scorers.items()})
@@ -46,5 +72,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def _scorer(self, task: str) -> Scorer:
         if task not in self.scorers:
-            self.scorers[task] = Scorer(*self._arguments)
+            dataset = self._dataset.with_vocabulary(self._model_vocabulary | self._dataset.vocabulary)
+            seen = self._seen.known_rows(dataset.vocabulary) if isinstance(self._seen, Triples) else self._seen
+            self.scorers[task] = Scorer(dataset.graphs, dataset.vocabulary, seen)
         return self.scorers[task]

@@ -5,6 +5,7 @@ from tabulate import tabulate
 
 def format_results(results: dict[str, dict[str, float]]) -> str:
     """A column for each task and a row for each metric. The figures of single predicates are left out."""
+    results = {task: metrics for task, metrics in results.items() if isinstance(metrics, dict)}
     names = dict.fromkeys(name for metrics in results.values() for name in metrics if "/" not in name)
     names.pop("predicates_absent", None)
     rows = [[name, *(metrics.get(name) for metrics in results.values())] for name in sorted(names, key=_order)]

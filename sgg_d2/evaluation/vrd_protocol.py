@@ -1,7 +1,6 @@
 """VRD's own metrics (Lu et al., 2016): recall pooled over triplets, with one-to-one greedy matching."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
@@ -30,17 +29,12 @@ def vrd_counts(truth: SceneGraph, prediction: SceneGraph) -> Counter[str]:
 
 
 def _on_true_pairs(truth: SceneGraph, prediction: SceneGraph, candidates: Candidates) -> Candidates:
-    """Predicate detection is given the annotated pairs, and ranks their predicates by probability alone."""
+    """Predicate detection is given the annotated pairs, once for each row, and ranks by probability alone."""
     same = (box_iou(prediction.boxes, truth.boxes) > 0.99) & (prediction.classes[:, None] == truth.classes)
-    annotated = np.zeros((len(truth.boxes),) * 2)
-    annotated[truth.pairs[:, 0], truth.pairs[:, 1]] = 1
-    kept = (same @ annotated @ same.T)[candidates.pairs[:, 0], candidates.pairs[:, 1]] > 0
-    return replace(
-        candidates,
-        pairs=candidates.pairs[kept],
-        probabilities=candidates.probabilities[kept],
-        pair_scores=np.ones(kept.sum()),
-    )
+    rows = np.zeros((len(truth.boxes),) * 2, np.int64)
+    np.add.at(rows, tuple(truth.pairs.T), 1)
+    kept = np.repeat(np.arange(len(candidates.pairs)), (same @ rows @ same.T)[tuple(candidates.pairs.T)])
+    return Candidates(candidates.pairs[kept], candidates.probabilities[kept], np.ones(len(kept)))
 
 
 def _overlaps(truth: SceneGraph, prediction: SceneGraph, *, as_phrases: bool) -> np.ndarray:

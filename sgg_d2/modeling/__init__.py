@@ -2,18 +2,22 @@
 
 from .backbone import TimmBackbone
 from .box_heads import DropoutFCHead, TimmFCHead
-from .byol import BYOL
-from .heads import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, check_head
-from .meta_arch import SceneGraphRCNN
-from .roi_heads import SceneGraphROIHeads
+from .meta_arch import BYOL, SceneGraphRCNN
+from .relations import PairSampler, RegionFeatures, RelationBranch
+from .relations.heads import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, check_head
+from .roi_heads import CascadeSceneGraphROIHeads, SceneGraphROIHeads
 
 __all__ = [
     "BYOL",
     "RELATION_HEAD_REGISTRY",
+    "CascadeSceneGraphROIHeads",
     "DropoutFCHead",
     "GraphBatch",
     "HeadOutput",
     "HeadSpec",
+    "PairSampler",
+    "RegionFeatures",
+    "RelationBranch",
     "RelationHead",
     "SceneGraphRCNN",
     "SceneGraphROIHeads",

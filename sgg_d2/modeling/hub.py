@@ -1,7 +1,8 @@
 """Pretrained models from the Hugging Face hub or a folder: an object detector and a text encoder."""
 
+import logging
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,11 @@ from torch.nn import functional as F
 
 from ..errors import InputError
 
+logger = logging.getLogger(__name__)
+
+#: Before a model's name, it forbids a download.
+CACHED_ONLY = "cached:"
+
 
 def _load(auto_class: str, name: str, **options: Any) -> Any:
     """`from_pretrained`, asking the network only for what is not cached, and running no code from the model."""
@@ -21,16 +27,47 @@ def _load(auto_class: str, name: str, **options: Any) -> Any:
         raise InputError(f"{name} needs the starter extra: pip install '.[starter]' in sgg_d2's folder") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    may_download, name = not name.startswith(CACHED_ONLY), _plain(name)
     load = partial(getattr(transformers, auto_class).from_pretrained, name, trust_remote_code=False, **options)
     try:
         return load(local_files_only=True)
-    except (OSError, ValueError):
-        if not Path(name).is_dir():
-            require_download(name)
-    try:
-        return load()
     except (OSError, ValueError) as error:
-        raise InputError(f"{name} can't be loaded: {' '.join(str(error).split())}") from None
+        problem = error
+    if not Path(name).is_dir():
+        if not may_download:
+            raise InputError(
+                f"the model needs {name} from the Hugging Face hub, and a stored config downloads nothing: run "
+                f"`hf download {name}`, or name it in the setting that holds it (DETECTOR or SCHEMATA.TEXT_ENCODER)"
+            )
+        require_download(name)
+        announce_download(name)
+        try:
+            return load()
+        except (OSError, ValueError) as error:
+            problem = error
+    raise InputError(f"{name} can't be loaded: {' '.join(str(problem).split())}")
+
+
+def _plain(name: str) -> str:
+    while name.startswith(CACHED_ONLY):
+        name = name.removeprefix(CACHED_ONLY)
+    return name
+
+
+@cache
+def announce_download(name: str) -> None:
+    logger.warning(f"Downloading {name} from the Hugging Face hub")
+
+
+def announce_if_not_cached(name: str) -> None:
+    """For models that timm fetches by itself."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not any(
+        isinstance(try_to_load_from_cache(name, file), str) for file in ("model.safetensors", "pytorch_model.bin")
+    ):
+        require_download(name)
+        announce_download(name)
 
 
 def require_download(name: str) -> None:
@@ -48,6 +85,11 @@ def require_download(name: str) -> None:
 
 def embed_names(encoder: str, names: Sequence[str]) -> Tensor:
     """(len(names), D) unit vectors: the mean of each name's tokens, as sentence-transformers pools them."""
+    return _embedded(encoder, tuple(names))
+
+
+@lru_cache(maxsize=64)
+def _embedded(encoder: str, names: tuple[str, ...]) -> Tensor:
     tokenizer, model = _text_model(encoder)
     tokens = tokenizer(list(names), padding=True, truncation=True, return_tensors="pt")
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -70,7 +112,10 @@ class HubDetector:
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
-        model = _load("AutoModelForObjectDetection", self.name, use_safetensors=True)
+        config = _load("AutoConfig", self.name)
+        # The detector's own weights hold its backbone, which some versions of transformers would fetch first.
+        config.use_pretrained_backbone = False
+        model = _load("AutoModelForObjectDetection", self.name, config=config, use_safetensors=True)
         return _load("AutoImageProcessor", self.name), model.to(memory_format=torch.channels_last)
 
     @property

@@ -10,9 +10,19 @@ from torch.nn import functional as F
 from torchvision.ops import roi_align
 
 
-def build_pooler(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> tuple[nn.Module, ShapeSpec]:
-    """The pooler that MODEL.ROI_BOX_HEAD describes, and the shape of what it returns."""
-    shapes, node = [input_shape[name] for name in cfg.MODEL.ROI_HEADS.IN_FEATURES], cfg.MODEL.ROI_BOX_HEAD
+def with_poolable_strides(shapes: dict[str, ShapeSpec]) -> dict[str, ShapeSpec]:
+    """Strides that `ROIPooler` accepts, which a ViT's 14 is not: for building heads whose poolers are then replaced."""
+    return {
+        name: ShapeSpec(channels=shape.channels, stride=2 ** (shape.stride - 1).bit_length())
+        for name, shape in shapes.items()
+    }
+
+
+def build_pooler(
+    cfg: CfgNode, input_shape: dict[str, ShapeSpec], head: str = "ROI_BOX_HEAD"
+) -> tuple[nn.Module, ShapeSpec]:
+    """The pooler that the node `head` of MODEL describes, and the shape of what it returns."""
+    shapes, node = [input_shape[name] for name in cfg.MODEL.ROI_HEADS.IN_FEATURES], cfg.MODEL[head]
     size, scales = node.POOLER_RESOLUTION, tuple(1 / shape.stride for shape in shapes)
     if node.POOLER_TYPE == "ROIAlignV2" and len(scales) == 1:
         pooler = FastROIAlign(size, scales[0], node.POOLER_SAMPLING_RATIO)

@@ -1,6 +1,7 @@
 """One image's scene graph in plain arrays: what files, metrics and pictures share."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ class SceneGraph:
         object_scores: (N,), in predictions.
         predicate_scores: (R,) the probability of each predicate, in predictions.
         probabilities: (R, P) every predicate's probability, in predictions that list each pair once.
+        object_features, relation_features: (N, any) and (R, any), from a model that was asked for them.
+        extras, object_extras: the keys of the image's record, and of each object's, that are not ours, such as masks.
         crowd: (N,) true for boxes that hold a group, which training leaves out.
         ignore_exif: the boxes refer to the pixels as stored, whatever rotation the file asks for.
     """
@@ -33,6 +36,10 @@ class SceneGraph:
     object_scores: np.ndarray | None = None
     predicate_scores: np.ndarray | None = None
     probabilities: np.ndarray | None = None
+    object_features: np.ndarray | None = None
+    relation_features: np.ndarray | None = None
+    extras: dict[str, Any] | None = None
+    object_extras: np.ndarray | None = None
     crowd: np.ndarray | None = None
     ignore_exif: bool = False
 
@@ -50,7 +57,14 @@ class SceneGraph:
     def with_relations(
         self, pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray | None = None
     ) -> "SceneGraph":
-        return replace(self, pairs=pairs, predicates=predicates, predicate_scores=scores, probabilities=None)
+        return replace(
+            self,
+            pairs=pairs,
+            predicates=predicates,
+            predicate_scores=scores,
+            probabilities=None,
+            relation_features=None,
+        )
 
     def select_relations(self, rows: np.ndarray | slice) -> "SceneGraph":
         return replace(
@@ -59,6 +73,7 @@ class SceneGraph:
             predicates=self.predicates[rows],
             predicate_scores=_select(self.predicate_scores, rows),
             probabilities=_select(self.probabilities, rows),
+            relation_features=_select(self.relation_features, rows),
         )
 
     def select_objects(self, keep: np.ndarray) -> "SceneGraph":
@@ -71,6 +86,8 @@ class SceneGraph:
             boxes=self.boxes[keep],
             classes=self.classes[keep],
             object_scores=_select(self.object_scores, keep),
+            object_features=_select(self.object_features, keep),
+            object_extras=_select(self.object_extras, keep),
             crowd=_select(self.crowd, keep),
             pairs=new_index[graph.pairs],
         )

@@ -1,13 +1,19 @@
 """The edge list that rides in `Instances` as `gt_relations` or `pred_relations`."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
 from .graph import SceneGraph
+from .vocabulary import Vocabulary
+
+_PER_RELATION = ("pairs", "predicates", "scores", "probabilities", "features")
 
 
 class Relations:
@@ -21,6 +27,9 @@ class Relations:
         predicates: (R,) predicate classes.
         scores: (R,) the predicate's probability in predictions; a weight in training targets.
         probabilities: (R, P) every predicate's probability, background left out. Predictions only.
+        features: (R, D) each pair's final features, with MODEL.SCENE_GRAPH.OUTPUT_FEATURES.
+        vocabulary: the names behind a prediction's class indices.
+        source: the whole annotation that a training target was made from, before any crop or flip.
     """
 
     def __init__(
@@ -30,6 +39,10 @@ class Relations:
         predicates: Tensor,
         scores: Tensor | None = None,
         probabilities: Tensor | None = None,
+        features: Tensor | None = None,
+        *,
+        vocabulary: Vocabulary | None = None,
+        source: SceneGraph | None = None,
     ) -> None:
         if pairs.shape != (len(predicates), 2):
             raise ValueError(f"pairs must have shape ({len(predicates)}, 2), not {tuple(pairs.shape)}")
@@ -38,6 +51,9 @@ class Relations:
         self.predicates = predicates
         self.scores = torch.ones(len(pairs), device=pairs.device) if scores is None else scores
         self.probabilities = probabilities
+        self.features = features
+        self.vocabulary = vocabulary
+        self.source = source
 
     @classmethod
     def empty(cls, num_instances: int, device: torch.device | None = None) -> "Relations":
@@ -60,39 +76,68 @@ class Relations:
         number = torch.arange(len(rows), device=device) - (edge_copies.cumsum(0) - edge_copies)[rows]
         object_copies = end_copies[rows, 1]
         which = torch.stack([number // object_copies, number % object_copies], dim=1)
-        return Relations(
-            len(chosen),
-            chosen.argsort(stable=True)[first_copy[self.pairs[rows]] + which],
-            self.predicates[rows],
-            self.scores[rows],
-            None if self.probabilities is None else self.probabilities[rows],
-        )
+        result = self.select(rows)
+        result.num_instances = len(chosen)
+        result.pairs = chosen.argsort(stable=True)[first_copy[result.pairs] + which]
+        return result
+
+    def select(self, rows: Tensor) -> "Relations":
+        """The chosen *relations*, by a mask or by indices, among the same instances."""
+        return self._map(lambda values: values[rows])
+
+    def placed_at(self, rows: Tensor, num_instances: int) -> "Relations":
+        """The same relations in a larger set of instances, of which these are the (N,) `rows`."""
+        result = copy.copy(self)
+        result.num_instances, result.pairs = num_instances, rows[self.pairs]
+        return result
 
     def to(self, *args: Any, **kwargs: Any) -> "Relations":
-        scores = self.scores.to(*args, **kwargs)
-        return Relations(
-            len(self),
-            self.pairs.to(scores.device),
-            self.predicates.to(scores.device),
-            scores,
-            None if self.probabilities is None else self.probabilities.to(*args, **kwargs),
+        device = self.scores[:0].to(*args, **kwargs).device
+        return self._map(lambda values: values.to(*args, **kwargs) if values.is_floating_point() else values.to(device))
+
+    def annotation(self, classes: Tensor) -> SceneGraph:
+        """`source`, or else these relations among instances of the (N,) `classes`."""
+        return self.source or SceneGraph(
+            boxes=np.zeros((len(self), 4)),
+            classes=classes.numpy(force=True),
+            pairs=self.pairs.numpy(force=True),
+            predicates=self.predicates.numpy(force=True),
         )
 
     @classmethod
     def cat(cls, parts: Sequence["Relations"]) -> "Relations":
         """The disjoint union of graphs, as `Instances.cat` needs."""
         offsets = torch.tensor([0, *map(len, parts)]).cumsum(0).tolist()
-        probabilities = [part.probabilities for part in parts if part.probabilities is not None]
-        return cls(
-            offsets[-1],
-            torch.cat([part.pairs + offset for part, offset in zip(parts, offsets, strict=False)]),
-            torch.cat([part.predicates for part in parts]),
-            torch.cat([part.scores for part in parts]),
-            torch.cat(probabilities) if len(probabilities) == len(parts) else None,
-        )
+        columns = {name: [getattr(part, name) for part in parts] for name in _PER_RELATION}
+        columns["pairs"] = [part.pairs + offset for part, offset in zip(parts, offsets, strict=False)]
+        joined = {name: torch.cat(column) for name, column in columns.items() if all(map(torch.is_tensor, column))}
+        return cls(offsets[-1], **joined, vocabulary=parts[0].vocabulary, source=None)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Relations":
+        result = copy.copy(self)
+        for name in _PER_RELATION:
+            if (values := getattr(self, name)) is not None:
+                setattr(result, name, change(values))
+        return result
 
     def __repr__(self) -> str:
         return f"Relations(num_instances={len(self)}, num_relations={len(self.pairs)})"
+
+
+@dataclass(frozen=True)
+class StepResults:
+    """The `Instances` of each of a head's refinement steps, as a field of the last step's."""
+
+    steps: Sequence[Instances]
+
+    def __len__(self) -> int:
+        return len(self.steps[0])
+
+    def __getitem__(self, item: Any) -> "StepResults":
+        return StepResults([step[item] for step in self.steps])
+
+    def to(self, *args: Any, **kwargs: Any) -> "StepResults":
+        return StepResults([step.to(*args, **kwargs) for step in self.steps])
 
 
 def graph_from_instances(instances: Instances, *, image_id: int | str = 0, file_name: str = "") -> SceneGraph:
@@ -110,5 +155,11 @@ def graph_from_instances(instances: Instances, *, image_id: int | str = 0, file_
         pairs=relations.pairs.numpy(),
         predicates=relations.predicates.numpy(),
         predicate_scores=relations.scores.numpy(force=True),
-        probabilities=None if relations.probabilities is None else relations.probabilities.numpy(force=True),
+        probabilities=_array(relations.probabilities),
+        object_features=_array(instances.get_fields().get("pred_features")),
+        relation_features=_array(relations.features),
     )
+
+
+def _array(values: Tensor | None) -> np.ndarray | None:
+    return None if values is None else values.numpy(force=True)

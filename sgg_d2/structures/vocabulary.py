@@ -22,6 +22,15 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
     return np.array([positions.get(name_key(name), -1) for name in names], dtype=np.int64)
 
 
+def by_alias(names: Sequence[str], known: Sequence[str], aliases: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """`names`, with each one that `known` lacks replaced by a known name from its group in `aliases`."""
+    spellings = {name_key(name): name for name in known}
+    for group in aliases:
+        if found := [spellings[key] for key in map(name_key, group) if key in spellings]:
+            spellings = dict.fromkeys(map(name_key, group), found[0]) | spellings
+    return tuple(spellings.get(name_key(name), name) for name in names)
+
+
 def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
     """The first spelling of each name, in order."""
     spellings: dict[str, str] = {}
@@ -47,6 +56,14 @@ class Vocabulary:
         """The names that `other` lacks."""
         both = other | self
         return Vocabulary(both.objects[len(other.objects) :], both.predicates[len(other.predicates) :])
+
+    def by_alias(self, known: "Vocabulary", aliases: Sequence[Sequence[str]]) -> "Vocabulary":
+        """These classes, under `known`'s names where `aliases` says that they are the same. A name may then repeat."""
+        if not aliases:
+            return self
+        return Vocabulary(
+            by_alias(self.objects, known.objects, aliases), by_alias(self.predicates, known.predicates, aliases)
+        )
 
     def __bool__(self) -> bool:
         return bool(self.objects or self.predicates)

@@ -1,11 +1,9 @@
 """One self-contained page of many images, in which pointing at a triplet highlights its two boxes."""
 
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from ..files import write_text
 from ..structures import NamedGraph
 from .pages import scene, template
 
@@ -14,19 +12,17 @@ MAX_IMAGES = 1000
 
 
 class Gallery:
-    """Collects graphs and writes the page on leaving the `with` block, also after an interruption."""
+    """Collects graphs for the page."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._entries: list[tuple[str, dict[str, Any]]] = []
         self._total = 0
 
-    def __enter__(self) -> Self:
-        return self
+    def __len__(self) -> int:
+        return self._total
 
-    def __exit__(self, *exception: object) -> None:
-        if self._entries:
-            write_text(self._path, template("gallery.html").render(entries=self._entries, total=self._total))
+    def render(self) -> str:
+        return template("gallery.html").render(entries=self._entries, total=self._total)
 
     def add(self, graph: NamedGraph, picture: np.ndarray) -> None:
         self._total += 1

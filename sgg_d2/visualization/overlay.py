@@ -4,14 +4,17 @@ from collections import Counter
 
 import numpy as np
 from detectron2.structures import Instances
-from detectron2.utils.visualizer import VisImage, Visualizer
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 from matplotlib.patheffects import Normal, Stroke
 
+from ..opencv import import_opencv
 from ..structures import NamedGraph, Vocabulary, graph_from_instances
 from .label_layout import LabelLayout
 from .style import chip_size, draw_chip, object_colour
+
+import_opencv()  # detectron2's visualizer imports it, and would fail with a traceback.
+from detectron2.utils.visualizer import VisImage, Visualizer  # noqa: E402
 
 _ALONG = np.linspace(0, 1, 41)[:, None]
 

@@ -1,14 +1,13 @@
 """The picture files written for one graph."""
 
+import io
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ..files import replacing, write_text
 from ..structures import NamedGraph, SceneGraph
 from .node_link import draw_node_link
 from .overlay import SceneGraphVisualizer
@@ -31,13 +30,15 @@ def blank_picture(graph: SceneGraph) -> np.ndarray:
     return np.full((height, width, 3), 120, np.uint8)
 
 
-def save_pictures(graph: NamedGraph, picture: np.ndarray, folder: Path, stem: str) -> None:
-    overlay, node_link, dot = (folder / f"{stem}{suffix}" for suffix in PICTURE_SUFFIXES)
+def render_pictures(graph: NamedGraph, picture: np.ndarray) -> dict[str, bytes]:
+    """The content of each file, by its suffix."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        _save(SceneGraphVisualizer(picture).draw_graph(graph).fig, overlay, format="JPEG", quality=90)
-        _save(draw_node_link(graph), node_link, format="PNG", compress_level=1)
-    write_text(dot, graph.to_dot())
+        overlay = _encoded(SceneGraphVisualizer(picture).draw_graph(graph).fig, format="JPEG", quality=90)
+        node_link = _encoded(draw_node_link(graph), format="PNG", compress_level=1)
+    return dict(
+        zip(PICTURE_SUFFIXES, (overlay, node_link, graph.to_dot().encode(errors="backslashreplace")), strict=True)
+    )
 
 
 def _drawing_size(width: int, height: int) -> tuple[int, int]:
@@ -45,8 +46,9 @@ def _drawing_size(width: int, height: int) -> tuple[int, int]:
     return max(round(width * scale), 1), max(round(height * scale), 1)
 
 
-def _save(figure: Figure, path: Path, **options: Any) -> None:
+def _encoded(figure: Figure, **options: Any) -> bytes:
     canvas: Any = figure.canvas
     canvas.draw()
-    with replacing(path) as scratch:
-        Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(scratch, **options)
+    buffer = io.BytesIO()
+    Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(buffer, **options)
+    return buffer.getvalue()

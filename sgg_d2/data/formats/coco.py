@@ -11,6 +11,7 @@ from ...errors import InputError
 from ...files import write_text
 from ..builder import DatasetBuilder, as_id, from_xywh, id_order, resolve_path
 from ..dataset import GraphDataset
+from .coco_shapes import shapes_from_coco, shapes_to_coco
 
 _KEYS = ("images", "annotations", "categories", "rel_annotations", "rel_categories")
 
@@ -34,6 +35,8 @@ def read(path: Path, content: dict[str, Any]) -> GraphDataset:
     unrotated = {as_id(image["id"]) for image in content["images"] if not dataset.faults and image.get("ignore_exif")}
     for graph in dataset.graphs:
         graph.ignore_exif = graph.image_id in unrotated
+    named = (entry.get("keypoints") for entry in content["categories"] if isinstance(entry, dict))
+    dataset.keypoint_names = next((tuple(map(str, names)) for names in named if names and isinstance(names, list)), ())
     return dataset
 
 
@@ -43,11 +46,9 @@ def read_objects(
     """A builder that holds the file's images and boxes, and each annotation id's image, if it has just one."""
     categories = read_names(path, content, "categories")
     builder = DatasetBuilder(path, categories.values(), predicates)
-    folder = None
     for name, image in _records(path, content, "images", "image"):
         with builder.record(name):
-            folder = folder or _image_folder(path, image["file_name"])
-            file_name = resolve_path(folder, image["file_name"])
+            file_name = resolve_path(path.parent, image["file_name"])
             builder.add_image(as_id(image["id"]), file_name, image.get("width"), image.get("height"))
     image_of: dict[int | str, int | str | None] = {}
     for name, annotation in _records(path, content, "annotations", "annotation"):
@@ -56,7 +57,9 @@ def read_objects(
             image_of[object_id] = None if object_id in image_of else image_id
             category = _name(categories, annotation["category_id"], "categories")
             crowd = annotation.get("iscrowd") not in (None, 0, "0", "")
-            builder.add_object(image_id, object_id, category, from_xywh(annotation["bbox"]), crowd)
+            builder.add_object(
+                image_id, object_id, category, from_xywh(annotation["bbox"]), crowd, shapes_from_coco(annotation)
+            )
     return builder, image_of
 
 
@@ -78,6 +81,8 @@ def write(dataset: GraphDataset, path: Path) -> None:
     content: dict[str, list[dict[str, Any]]] = {key: [] for key in _KEYS}
     for key, names in (("categories", dataset.vocabulary.objects), ("rel_categories", dataset.vocabulary.predicates)):
         content[key] = [{"id": number, "name": name} for number, name in enumerate(names, start=1)]
+    for category in content["categories"] if dataset.keypoint_names else ():
+        category["keypoints"] = list(dataset.keypoint_names)
     annotations, relations = content["annotations"], content["rel_annotations"]
     folder = path.parent.resolve()
     for graph in dataset.graphs:
@@ -96,6 +101,7 @@ def write(dataset: GraphDataset, path: Path) -> None:
                     "area": (x1 - x0) * (y1 - y0),
                     "iscrowd": int(graph.crowd is not None and graph.crowd[position]),
                 }
+                | shapes_to_coco(None if graph.object_extras is None else graph.object_extras[position])
             )
         for (subject, end), predicate in zip(graph.pairs.tolist(), graph.predicates.tolist(), strict=True):
             relations.append(
@@ -127,10 +133,3 @@ def _name(names: dict[int | str, str], identifier: Any, key: str) -> str:
     if (name := names.get(as_id(identifier))) is None:
         raise ValueError(f"the id {identifier} is not in {key}")
     return name
-
-
-def _image_folder(path: Path, file_name: str) -> Path:
-    """The annotation file's folder, or `images/` inside it if that is where the images are."""
-    nested = path.parent / "images"
-    beside = os.path.exists(resolve_path(path.parent, file_name))
-    return nested if not beside and os.path.exists(resolve_path(nested, file_name)) else path.parent

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...files import read_json
-from ..builder import as_id, name_at
+from ..builder import BACKGROUND, as_id, name_at
 from ..dataset import GraphDataset
 from . import coco
 
@@ -28,8 +28,9 @@ def read(path: Path, content: dict[str, Any]) -> GraphDataset:
     for key, kind in ((path.stem, dict), ("rel_categories", list)):
         if not isinstance(relations, dict) or not isinstance(relations.get(key), kind):
             raise InputError(f'{relations_path}: the key "{key}" is missing')
-    # Position 0 is background, whatever it is called.
-    predicates = ["__background__", *relations["rel_categories"][1:]]
+    predicates = list(relations["rel_categories"])
+    if predicates and _starts_with_background(relations, content):
+        predicates[0] = BACKGROUND
     builder, _ = coco.read_objects(path, content, predicates)
 
     # Relations count an image's annotations in file order.
@@ -47,3 +48,12 @@ def read(path: Path, content: dict[str, Any]) -> GraphDataset:
                 )
                 builder.add_relation(as_id(image), subject_id, name_at(predicates, predicate), object_id)
     return builder.build()
+
+
+def _starts_with_background(relations: dict[str, Any], content: dict[str, Any]) -> bool:
+    """Visual Genome's files number both kinds of class from 1. Open Images' have no background, and begin at 0."""
+    splits = (split for split in relations.values() if isinstance(split, dict))
+    if any(row[2:] == [0] for split in splits for rows in split.values() for row in rows if isinstance(row, list)):
+        return False
+    has_class_0 = any(isinstance(entry, dict) and entry.get("id") == 0 for entry in content.get("categories", ()))
+    return not has_class_0 or "background" in str(relations["rel_categories"][0]).lower()

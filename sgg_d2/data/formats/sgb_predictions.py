@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
-from ...files import read_json
+from ...files import read_json, read_json_items
 
 FILE_NAME = "custom_prediction.json"
 # The unconstrained metrics read 100 triplets, and per-predicate recall five predicates a pair.
@@ -31,10 +31,8 @@ def read_records(
     The file's boxes are in the resized frame and it stores no size, so `resize` must be the MIN_SIZE_TEST
     and MAX_SIZE_TEST of the run that wrote it.
     """
-    info, predictions = read_json(path.with_name("custom_data_info.json")), read_json(path)
-    if not isinstance(predictions, dict):
-        raise InputError(f"{path} must map positions in idx_to_files to predictions")
-    for key, entry in predictions.items():
+    info = read_json(path.with_name("custom_data_info.json"))
+    for key, entry in read_json_items(path):
         where = f"{path}, image {key}"
         try:
             file_name = info["idx_to_files"][int(key)]

@@ -1,5 +1,6 @@
 """Triples in a CSV or TSV file: subject, predicate, object and an optional count."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -8,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,9 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 _COLUMNS = ("subject", "predicate", "object", "count")
 _DELIMITERS = ",\t;|"
 _ROWS_SEARCHED = 200
+_NOT_A_COUNT = r"(^|\W)(id|idx|index|row|line|year|date|page)\W*$|^\W*$|^unnamed"
+# What other programs call the middle column.
+_PREDICATE_HEADERS = ("predicate", "pred", "p", "relation", "relationship", "rel", "r", "property", "verb", "edge")
 
 Row = tuple[int, list[str]]
 
@@ -70,12 +75,15 @@ def read(path: Path) -> Triples:
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     """Each row that isn't blank, with its line number and without its empty last cells."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and _has_lone_quote(text) else csv.QUOTE_MINIMAL
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     try:
         line = 1
         for row in reader:
             if reader.line_num > line and any("\n" in cell.strip() and delimiter in cell for cell in row):
                 raise InputError(f"{path}, line {line}: a quotation mark is not closed")
+            if quoting == csv.QUOTE_NONE:
+                row = [cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell for cell in row]
             cells = [" ".join(cell.split()) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
@@ -86,17 +94,33 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
         raise InputError(f"{path}, line {line}: {error}") from None
 
 
+def _has_lone_quote(text: str) -> bool:
+    """Most programs write tabs with no quoting, so that a quotation mark in such a file is only a character."""
+    try:
+        rows = csv.reader(io.StringIO(text, newline=None), delimiter="\t", strict=True, skipinitialspace=True)
+        return any("\n" in cell and "\t" in cell for row in rows for cell in row)
+    except csv.Error:
+        return True
+
+
+def _opening(path: Path, text: str, delimiter: str) -> list[Row]:
+    """The first rows, up to any fault: it may come only from trying the wrong delimiter."""
+    rows: list[Row] = []
+    with contextlib.suppress(InputError):
+        for row in itertools.islice(_rows(path, text, delimiter), _ROWS_SEARCHED):
+            rows.append(row)
+    return rows
+
+
 def _find_layout(path: Path, text: str) -> _Layout:
-    openings = {
-        delimiter: list(itertools.islice(_rows(path, text, delimiter), _ROWS_SEARCHED)) for delimiter in _DELIMITERS
-    }
+    openings = {delimiter: _opening(path, text, delimiter) for delimiter in _DELIMITERS}
     for delimiter, rows in openings.items():
         for line, cells in rows:
             names = [name_key(cell) for cell in cells]
             if set(_COLUMNS[:3]) <= set(names):
                 if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
                     raise InputError(f"{path}, line {line}: two columns are named {repeated[0]}")
-                _check_for_misnamed_count(path, names, line)
+                _check_for_misnamed_count(path, names, line, [cells for number, cells in rows if number > line])
                 columns = [names.index(name) for name in _COLUMNS if name in names]
                 return _Layout(delimiter, columns, len(names), line)
     for delimiter, rows in openings.items():
@@ -106,16 +130,21 @@ def _find_layout(path: Path, text: str) -> _Layout:
     raise InputError(f"{path}, line {line}: expected a header with the columns subject, predicate, object[, count]")
 
 
-def _check_for_misnamed_count(path: Path, names: list[str], header_line: int) -> None:
+def _check_for_misnamed_count(path: Path, names: list[str], header_line: int, rows: list[list[str]]) -> None:
     """Ignoring a column of counts under another name would silently weigh every triple alike."""
-    for name in names:
-        if "count" not in names and re.search(r"count|freq|weight|occurr|^(n|num|total)$", name):
+    for column, name in enumerate(names):
+        if "count" in names or name in _COLUMNS or re.search(_NOT_A_COUNT, name):
+            continue
+        values = [cells[column] for cells in rows if column < len(cells) and cells[column]]
+        if 2 * sum(bool(re.fullmatch(r"\d[\d .,']*", value)) for value in values) > len(values):
             raise InputError(f'{path}, line {header_line}: is "{name}" the count? Name it count, or remove it')
 
 
 def _starts_with_a_triple(rows: list[Row]) -> bool:
     """With no header, the first row must show that it is data: by its count, or by a name that recurs."""
     first = rows[0][1]
+    if len(first) > 1 and name_key(first[1]) in _PREDICATE_HEADERS:
+        return False
     if len(first) == 4:
         return bool(re.fullmatch(r"-?[\d.,]+", first[3]))
     return len(first) == 3 and not first[2].isdecimal() and any(set(first) & set(cells) for _, cells in rows[1:])

@@ -16,7 +16,7 @@ from ..dataset import GraphDataset
 logger = logging.getLogger(__name__)
 
 # image_data.json lists these four, whose files are corrupt; the HDF5 file has no row for them.
-_CORRUPT_IMAGE_IDS = (1592, 1722, 4616, 4617)
+CORRUPT_IMAGE_IDS = (1592, 1722, 4616, 4617)
 _VALIDATION_IMAGES = 5000
 _TRAINING_IMAGES_WITH_RELATIONS = 62723
 _IMAGE_FOLDERS = ("VG_100K", "VG_100K_2", "images")
@@ -154,7 +154,7 @@ def _read_image_records(path: Path, rows: int) -> list[tuple[Any, int, int]]:
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: each record needs an image_id, a width and a height ({error})") from None
     if len(records) != rows:
-        records = [record for record in records if record[0] not in _CORRUPT_IMAGE_IDS]
+        records = [record for record in records if record[0] not in CORRUPT_IMAGE_IDS]
     if len(records) != rows:
         raise InputError(f"{path} lists {len(records)} usable images, but the HDF5 file has {rows} rows")
     return records

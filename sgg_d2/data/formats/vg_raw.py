@@ -8,7 +8,7 @@ from ...files import read_json
 from ...structures.vocabulary import name_key
 from ..builder import DatasetBuilder, as_id, from_xywh
 from ..dataset import GraphDataset
-from .vg150 import image_finder
+from .vg150 import CORRUPT_IMAGE_IDS, image_finder
 
 
 def recognises(path: Path, content: Any) -> bool:
@@ -33,6 +33,9 @@ def read(path: Path, content: list[Any]) -> GraphDataset:
     find_image = image_finder(path.parent)
     for image_id, image in images.items():
         with builder.record(f"image {image_id}"):
+            if image_id in CORRUPT_IMAGE_IDS:
+                builder.note("images whose published files are corrupt, left out")
+                continue
             builder.add_image(image_id, find_image(image_id))
             _add_graph(builder, image_id, image)
     return builder.build().with_sorted_vocabulary()

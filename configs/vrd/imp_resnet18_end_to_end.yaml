@@ -1,0 +1,19 @@
+# IMP as in its paper, on raw proposals with the paper's sampling, at a size for two CPU cores.
+_BASE_: imp_resnet18.yaml
+OUTPUT_DIR: output/vrd/imp_resnet18_end_to_end
+MODEL:
+  RPN:
+    PRE_NMS_TOPK_TRAIN: 1000
+    POST_NMS_TOPK_TRAIN: 300
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 128
+    SCORE_THRESH_TEST: 0.0
+    NMS_THRESH_TEST: 1.0
+  ROI_BOX_HEAD:
+    CLS_AGNOSTIC_BBOX_REG: False
+  SCENE_GRAPH:
+    NODES: proposals
+    NODE_NMS_THRESH: 0.3
+    NODES_PER_IMAGE: 50
+    PAIRS_PER_IMAGE: 128
+    CONTEXT_PAIRS_PER_IMAGE: 256

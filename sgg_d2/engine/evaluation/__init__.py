@@ -1,0 +1,1 @@
+"""Running test sets, scoring prediction files, and reporting on both."""

@@ -1,0 +1,76 @@
+"""An output folder's figures, and the record of what produced them."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.utils.events import get_event_storage
+
+from ...evaluation import SceneGraphEvaluator
+from ...files import read_json, read_text
+from ..checkpoint import local_path
+from ..configuration.merging import default_config
+from ..configuration.yaml_files import flatten
+from ..output_folder import OutputFolder, digest_of, is_our_page
+
+Results = dict[str, dict[str, dict[str, float]]]
+
+_LATEST, _HISTORY = "results.json", "evaluations.jsonl"
+
+
+def claim_result_files(folder: OutputFolder) -> None:
+    """Refuse a folder whose results.json or report.html is someone else's. Those beside a model of 0.1.0 are ours."""
+    if any(folder.path.glob("*.pth")) or is_our_page(folder.path / "report.html"):
+        names = [_LATEST] * _holds_results(folder.path / _LATEST)
+        names += [path.name for path in folder.path.glob("report*.html") if is_our_page(path)]
+        folder.adopt(name for name in names if not folder.has_written(name))
+    folder.require_free([_LATEST, _HISTORY, "report.html"])
+
+
+def save_results(cfg: CfgNode, name: str, figures: dict[str, Any], evaluator: DatasetEvaluator, number: int) -> None:
+    """Add the figures of the test set `name`, the `number`th of DATASETS.TEST, and write its error report."""
+    from .reporting import render_report  # matplotlib, which `import sgg_d2` need not pay for.
+
+    with OutputFolder(cfg.OUTPUT_DIR) as folder:
+        earlier: Results = read_json(folder.path / _LATEST) if _holds_results(folder.path / _LATEST) else {}
+        # Figures with no record of their own get one, so that none is lost.
+        unrecorded = [{"dataset": dataset, "results": tasks} for dataset, tasks in earlier.items()]
+        has_history = (folder.path / _HISTORY).is_file()
+        history = read_text(folder.path / _HISTORY) if has_history else "".join(map(_line, unrecorded))
+        folder.write_text(_HISTORY, history + _line(_origin(cfg) | {"dataset": name, "results": figures}))
+        # The newest figures first. Tasks that were not run this time keep theirs.
+        latest = {name: figures | earlier.get(name, {}) | figures}
+        folder.write_text(_LATEST, json.dumps(latest | earlier | latest, indent=1))
+        for part in getattr(evaluator, "_evaluators", [evaluator]):
+            if isinstance(part, SceneGraphEvaluator):
+                scorers = {task: scorer for task, scorer in part.scorers.items() if "/" not in task}
+                folder.write_text(
+                    f"report-{number + 1}.html" if number else "report.html", render_report(name, scorers)
+                )
+
+
+def _origin(cfg: CfgNode) -> dict[str, Any]:
+    """When the evaluation ran, on which weights, and with which settings that differ from the defaults."""
+    defaults = dict(flatten(default_config()))
+    settings = {key: value for key, value in flatten(cfg) if value != defaults.get(key) and "_CLASSES" not in key}
+    origin: dict[str, Any] = {"time": datetime.now(UTC).isoformat(timespec="seconds")}
+    try:
+        origin["trained_steps"] = min(get_event_storage().iter + 1, cfg.SOLVER.MAX_ITER)
+    except AssertionError:  # There is no storage outside training.
+        path = Path(local_path(cfg.MODEL.WEIGHTS))
+        origin |= {"weights": cfg.MODEL.WEIGHTS, "weights_sha256": digest_of(path) if path.is_file() else None}
+    return origin | {"settings": settings}
+
+
+def _line(record: dict[str, Any]) -> str:
+    return json.dumps(record) + "\n"
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        return all(isinstance(metrics, dict) for tasks in read_json(path).values() for metrics in tasks.values())
+    except (ValueError, AttributeError):
+        return False

@@ -1,0 +1,1 @@
+"""Predicting with a trained model: from Python, and on many files."""

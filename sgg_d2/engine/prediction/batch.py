@@ -1,0 +1,151 @@
+"""Predicting on many files: decoding ahead of the model, and writing records and pictures as it goes."""
+
+import json
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from ...errors import InputError
+from ...evaluation.matching import TOP_K, all_triplets, best_triplets
+from ...evaluation.support import is_support_vocabulary, support_graph
+from ...structures import NamedGraph
+from ...visualization import fit_for_drawing
+from ..output_folder import OutputFolder
+from ..picture_folder import GALLERY_FILE, PictureFolder, adopt_earlier_output
+from .box_file import BoxFile
+from .predictor import Predictor
+from .sources import Source, iterate_sources
+
+PREDICTIONS_FILE = "predictions.jsonl"
+#: The records of a run that was stopped.
+UNFINISHED_FILE = "predictions.unfinished.jsonl"
+_GPU_BATCH = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """`top_k` and `threshold` limit what is shown and written. Left at None, only what is shown is limited."""
+
+    output: Path
+    boxes: Path | None = None
+    top_k: int | None = None
+    threshold: float | None = None
+    pictures: bool = True
+    frames_per_second: float = 1.0
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    source: Source
+    item: dict[str, Any]
+    picture: np.ndarray | None
+
+
+def predict_files(
+    predictor: Predictor, files: Sequence[Path], options: Options
+) -> Generator[NamedGraph | InputError, None, None]:
+    """Yield each image's triplets to show, or why it failed. The records replace an earlier run's once all are done."""
+    protected = [*files, *filter(None, [options.boxes])]
+    outputs = {(options.output / name).resolve() for name in (PREDICTIONS_FILE, GALLERY_FILE)}
+    if clash := outputs & {path.resolve() for path in protected}:
+        raise InputError(f"{clash.pop()} is an input and would be overwritten; choose another --output")
+    boxes = BoxFile(options.boxes, predictor.vocabulary, files) if options.boxes else None
+    if boxes is None and not predictor.model.box_source.needs_only_pixels:
+        raise InputError("this model has no detector, so it must be given boxes: pass --boxes FILE")
+
+    with OutputFolder(options.output) as folder, ExitStack() as files_open:
+        adopt_earlier_output(folder, also=[PREDICTIONS_FILE])
+        folder.require_free([PREDICTIONS_FILE])
+        pictures = PictureFolder(folder, protected) if options.pictures else None
+        records = None
+        try:
+            for outcome in _predictions(predictor, files, boxes, options):
+                if isinstance(outcome, InputError):
+                    yield outcome
+                    continue
+                loaded, result = outcome
+                if records is None:
+                    scratch = files_open.enter_context(folder.writing(PREDICTIONS_FILE))
+                    records = files_open.enter_context(scratch.open("w", encoding="utf-8"))
+                records.write(json.dumps(_for_file(result, options).to_record()) + "\n")
+                shown = _for_showing(result, options, predictor)
+                if pictures and loaded.picture is not None:
+                    pictures.add(shown, loaded.picture, loaded.source.stem)
+                yield shown
+        except BaseException:
+            if records is not None:
+                _keep_unfinished(folder, records, scratch)
+            raise
+        folder.remove(UNFINISHED_FILE)
+        if pictures:
+            pictures.write_gallery()
+
+
+def _keep_unfinished(folder: OutputFolder, records: TextIO, scratch: Path) -> None:
+    with suppress(OSError), folder.writing(UNFINISHED_FILE) as unfinished:
+        records.flush()
+        scratch.replace(unfinished)
+
+
+def _predictions(
+    predictor: Predictor, files: Sequence[Path], boxes: BoxFile | None, options: Options
+) -> Iterator[tuple[_Loaded, NamedGraph] | InputError]:
+    def load(number: int, source: Source) -> _Loaded:
+        pixels, size = source.read(predictor.short_side)
+        given = boxes.find(source.file_name) if boxes else None
+        image_id = number if given is None or given.graph.image_id == "" else given.graph.image_id
+        item = predictor.prepare(pixels, given, size=size, file_name=source.file_name, image_id=image_id)
+        return _Loaded(source, item, fit_for_drawing(pixels) if options.pictures else None)
+
+    sources = iterate_sources(files, options.frames_per_second)
+    batch_size = _GPU_BATCH if predictor.model.device.type == "cuda" else 1
+    with ThreadPoolExecutor(2) as pool:
+        for futures in _ahead((pool.submit(load, *numbered) for numbered in enumerate(sources)), batch_size):
+            batch = []
+            for future in futures:
+                try:
+                    batch.append(future.result())
+                except InputError as error:
+                    yield error
+            yield from zip(batch, predictor.predict([entry.item for entry in batch]), strict=True)
+
+
+def _ahead(futures: Iterable[Future[_Loaded]], batch_size: int) -> Iterator[list[Future[_Loaded]]]:
+    """Batches of futures, each handed over once the next batch has been started."""
+    waiting: deque[Future[_Loaded]] = deque()
+    for future in futures:
+        waiting.append(future)
+        if len(waiting) == 2 * batch_size:
+            yield [waiting.popleft() for _ in range(batch_size)]
+    while waiting:
+        yield [waiting.popleft() for _ in range(min(batch_size, len(waiting)))]
+
+
+def _for_file(result: NamedGraph, options: Options) -> NamedGraph:
+    graph = result.graph
+    if options.top_k is not None:
+        graph = best_triplets(graph, options.top_k)
+    elif options.threshold is not None:
+        graph = all_triplets(graph, options.threshold)
+    else:
+        # All that the metrics read. Support accuracy needs every region's best pair, however low it ranks.
+        count = len(graph.pairs) if is_support_vocabulary(result.vocabulary) else TOP_K
+        graph = best_triplets(graph, count, also_unconstrained=True)
+    return replace(result, graph=graph.select_relations(graph.triplet_scores() >= (options.threshold or 0)))
+
+
+def _for_showing(result: NamedGraph, options: Options, predictor: Predictor) -> NamedGraph:
+    if is_support_vocabulary(result.vocabulary):
+        return replace(result, graph=support_graph(result.graph, result.vocabulary))
+    test = predictor.cfg.TEST
+    # Someone who asks for the top 20 wants 20.
+    threshold = test.SHOW_THRESHOLD if options.top_k is None else 0.0
+    return result.confident(
+        options.top_k or test.SHOW_TOP_K, threshold if options.threshold is None else options.threshold
+    )

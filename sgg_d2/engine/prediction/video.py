@@ -1,0 +1,45 @@
+"""A video's frames, chosen by their timestamps."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import MAX_IMAGE_PIXELS, InputError
+from ...opencv import import_opencv
+
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
+# Timestamps are rounded, often to a millisecond.
+_SLACK_SECONDS = 0.001
+
+
+def read_frames(path: Path, frames_per_second: float) -> Iterator[tuple[int, np.ndarray]]:
+    """The number and upright RGB pixels of the first frame in each period. A file that ends early then raises."""
+    cv2 = import_opencv()
+    capture = cv2.VideoCapture(str(path.resolve()))
+    try:
+        # Off by default in some versions, which leaves a phone's portrait video sideways.
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        pixels = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
+        listed, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
+        count, last_period, seconds, longest_gap = 0, -1, 0.0, 0.0
+        while pixels <= MAX_IMAGE_PIXELS and capture.grab():
+            # A frame with no timestamp, which reads as 0, follows the one before it at the nominal rate.
+            stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            gap = (stamp - seconds if stamp > 0 else 1 / (rate or 1)) if count else 0.0
+            seconds, longest_gap = seconds + gap, max(longest_gap, gap)
+            period = math.floor((seconds + _SLACK_SECONDS) * min(frames_per_second, 1e6))
+            if period > last_period and (decoded := capture.retrieve())[0]:
+                last_period = period
+                yield count, cv2.cvtColor(decoded[1], cv2.COLOR_BGR2RGB)
+            count += 1
+    finally:
+        capture.release()
+    if not count:
+        raise InputError(f"{path} can't be read as a video of up to {MAX_IMAGE_PIXELS // 10**6} megapixels a frame")
+    # The header's count may be an estimate from the duration, which a longer sound track or an uneven rate spoils.
+    if rate > 0 and count < listed - 1 and (duration := listed / rate) - seconds > max(2 * longest_gap, 0.5):
+        raise InputError(
+            f"{path} is cut short or damaged: only {seconds:.1f} of its {duration:.1f} seconds could be read"
+        )

@@ -1,0 +1,1 @@
+"""The trainer, with its data, optimizer, hooks and launcher."""

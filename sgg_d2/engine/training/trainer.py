@@ -1,0 +1,143 @@
+"""The trainer of scene graph models."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine.hooks import EvalHook
+from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators, inference_on_dataset
+from detectron2.utils import comm
+from torch import nn
+
+from ...config import get_vocabulary
+from ...errors import InputError
+from ...evaluation import SceneGraphEvaluator, format_results
+from ...modeling.relations.branch import read_branch_weights
+from ...structures import Vocabulary
+from ..building import build_scene_graph_model, completed
+from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
+from ..evaluation.results import Results, save_results
+from ..evaluation.testing import ShapeEvaluator, build_test_loader
+from .base import SafeTrainer, bare
+from .data import Batch
+from .fine_tuning import rows_by_name
+from .loader import TrainingLoader
+from .run_data import RunData
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer(SafeTrainer):
+    """A `DefaultTrainer` for scene graphs. All data are read and checked as it is built, before the first step.
+
+    The data sets are then in detectron2's catalog under the names that the config gives them, files included.
+
+    Attributes:
+        results: the latest evaluation, as `{dataset: {task: {metric: percent}}}`.
+    """
+
+    def read_data(self, cfg: CfgNode) -> tuple[int, str]:
+        node = cfg.MODEL.SCENE_GRAPH
+        self._trained = checkpoint_vocabulary(cfg.MODEL.WEIGHTS)
+        self._branch_weights = ""
+        if node.NEW_VOCABULARY and node.RELATION_WEIGHTS:
+            # They would not fit as the model is built.
+            self._trained, self._branch_weights, node.RELATION_WEIGHTS = get_vocabulary(cfg), node.RELATION_WEIGHTS, ""
+        self._data = RunData.read_for_training(cfg)
+        training = self._data.training
+        if node.FREEZE_DETECTOR and node.DETECTOR == "rcnn":
+            self._check_frozen_detector(cfg)
+        self.has_idle_parts = not training.photographs
+        return training.steps_per_epoch(cfg), training.digest()
+
+    @property
+    def results(self) -> Results:
+        return self._data.results
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        return build_scene_graph_model(completed(cfg))
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Iterable[Batch]:
+        return TrainingLoader(cfg, RunData.of(cfg).training)
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Iterable[Batch]:
+        return build_test_loader(cfg, RunData.of(cfg).test_set(dataset_name))
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        """Triplet recall, and COCO's AP for masks and keypoints if the model has them."""
+        data = RunData.of(cfg)
+        dataset = data.test_set(dataset_name)
+        evaluator = SceneGraphEvaluator(dataset.graphs, dataset.vocabulary, data.seen_triples)
+        if (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON) and "sgdet" in cfg.TEST.TASKS:
+            return DatasetEvaluators([evaluator, ShapeEvaluator(cfg, dataset)])
+        return evaluator
+
+    @classmethod
+    def test(
+        cls, cfg: CfgNode, model: nn.Module, evaluators: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None
+    ) -> dict[str, Any]:
+        """As `DefaultTrainer.test`. It also writes the figures and an error report to the output folder."""
+        data, model = RunData.of(cfg), bare(model)
+        given = [evaluators] if isinstance(evaluators, DatasetEvaluator) else evaluators
+        results: Results = OrderedDict()
+        for number, name in enumerate(cfg.DATASETS.TEST):
+            evaluator = given[number] if given else cls.build_evaluator(cfg, name)
+            model.set_extra_classes(data.test_set(name).vocabulary.objects, with_detector="sgdet" in model.tasks)
+            results[name] = inference_on_dataset(model, cls.build_test_loader(cfg, name), evaluator)
+            model.set_extra_classes((), with_detector=False)
+            if comm.is_main_process():
+                logger.info(f"Results on {name}:\n{format_results(results[name])}")
+                save_results(cfg, name, results[name], evaluator, number)
+        data.results = results
+        return next(iter(results.values())) if len(results) == 1 else results
+
+    def build_hooks(self) -> list[Any]:
+        found = super().build_hooks()
+        for hook in found:
+            if isinstance(hook, EvalHook):
+                hook._func = self._evaluate
+        return found
+
+    def load_initial_weights(self) -> None:
+        cfg = self.cfg
+        if not self._branch_weights and (not self._trained or self._trained == get_vocabulary(cfg)):
+            super().load_initial_weights()
+            return
+        weights = read_checkpoint(local_path(cfg.MODEL.WEIGHTS))["model"] if cfg.MODEL.WEIGHTS else {}
+        if self._branch_weights:
+            stored = read_branch_weights(self._branch_weights)
+            weights |= {f"roi_heads.relation_branch.{key}": value for key, value in stored.items()}
+        self.checkpointer.load_weights(rows_by_name(weights, self._trained, bare(self.model), cfg))
+
+    def before_train(self) -> None:
+        branch, training = bare(self.model).relation_branch, self._data.training
+        # Under a subclass's own loader, the branch counts the images that it meets.
+        if isinstance(self.data_loader, TrainingLoader):
+            if (training.graphs or training.triples) and not branch.head.reads_labels:
+                raise InputError(
+                    f"{type(branch.head).__name__}, as configured, reads no labels, so it can't learn from triples or "
+                    "image-free graphs. Leave them out (DATASETS.LOW_LABEL.WITHHELD none), or choose a head that does"
+                )
+            branch.counter.count_all(training.label_counts())
+        super().before_train()
+
+    def _evaluate(self) -> dict[str, Any]:
+        with self._saving_if_stopped(self.iter):
+            self._last_eval_results = self.test(self.cfg, self.model)
+        return self._last_eval_results
+
+    def _check_frozen_detector(self, cfg: CfgNode) -> None:
+        if not cfg.MODEL.WEIGHTS and not Path(cfg.OUTPUT_DIR, "last_checkpoint").exists():
+            raise InputError("FREEZE_DETECTOR would keep the detector at random: set MODEL.WEIGHTS to a trained one")
+        ours = Vocabulary(get_vocabulary(cfg).objects).by_alias(self._trained, cfg.MODEL.SCENE_GRAPH.ALIASES)
+        if self._trained and cfg.MODEL.SCENE_GRAPH.NODES != "proposals" and (new := ours - self._trained):
+            raise InputError(
+                f"FREEZE_DETECTOR would keep a detector that has never seen {new.objects[0]!r}; unfreeze it"
+            )

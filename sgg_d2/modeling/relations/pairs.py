@@ -1,0 +1,87 @@
+"""Which ordered pairs make up a graph, and their training targets."""
+
+from dataclasses import dataclass
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from ...structures import Relations
+
+
+def all_pairs(count: int, device: torch.device, *, self_pairs: bool = False) -> Tensor:
+    """(E, 2) every ordered pair of distinct nodes, and with `self_pairs` each node with itself."""
+    subjects = torch.arange(count, device=device)[:, None]
+    objects = torch.arange(count if self_pairs else max(count - 1, 0), device=device)
+    if not self_pairs:
+        objects = objects + (objects >= subjects)
+    return torch.stack(torch.broadcast_tensors(subjects, objects), dim=2).view(-1, 2)
+
+
+def overlapping(pairs: Tensor, boxes: Tensor) -> Tensor:
+    """Those of (E, 2) `pairs` whose (N, 4) `boxes` overlap, or all if there are none."""
+    ends = boxes[pairs]
+    overlaps = (ends[..., 2:].amin(dim=1) > ends[..., :2].amax(dim=1)).all(dim=1)
+    return pairs[overlaps | ~overlaps.any()]
+
+
+def predicate_targets(relations: Relations, pairs: Tensor, num_predicates: int) -> Tensor:
+    """(E, P + 1) a distribution for each pair: over its predicates by weight, or all on background."""
+    count, device = len(relations), pairs.device
+    rows = torch.full((count, count), len(pairs), device=device)
+    rows[pairs[:, 0], pairs[:, 1]] = torch.arange(len(pairs), device=device)
+    # The extra row takes the relations whose pair was not chosen.
+    targets = torch.zeros(len(pairs) + 1, num_predicates + 1, device=device)
+    where = (rows[relations.pairs[:, 0], relations.pairs[:, 1]], relations.predicates)
+    targets = targets.index_put_(where, relations.scores, accumulate=True)[:-1]
+    targets[:, -1] = targets.sum(dim=1) == 0
+    return targets / targets.sum(dim=1, keepdim=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairSampler:
+    """Draws a training graph's edges. The fields are described at their keys in MODEL.SCENE_GRAPH.
+
+    Attributes:
+        foreground_only: only pairs of two real objects take part in the loss, as in IMP's release. Among raw
+            proposals, nearly any other pair is told apart by its ends alone.
+    """
+
+    pairs_per_image: int = 256
+    positive_fraction: float = 0.25
+    context_pairs_per_image: int = 0
+    self_relations: bool = False
+    foreground_only: bool = False
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "PairSampler":
+        node = cfg.MODEL.SCENE_GRAPH
+        return cls(
+            pairs_per_image=node.PAIRS_PER_IMAGE,
+            positive_fraction=node.POSITIVE_FRACTION,
+            context_pairs_per_image=node.CONTEXT_PAIRS_PER_IMAGE,
+            self_relations=node.SELF_RELATIONS,
+            foreground_only=node.NODES == "proposals",
+        )
+
+    def __call__(self, relations: Relations, foreground: Tensor, num_predicates: int) -> tuple[Tensor, Tensor]:
+        """(E, 2) pairs and (E, P + 1) targets. A pair that is only context has a target of zeros.
+
+        Args:
+            foreground: (N,) true for the nodes that are real objects.
+        """
+        count, device = len(relations), relations.pairs.device
+        annotated = torch.zeros(count, count, dtype=torch.bool, device=device)
+        annotated[relations.pairs[:, 0], relations.pairs[:, 1]] = True
+        pairs = all_pairs(count, device, self_pairs=self.self_relations)
+        pairs = pairs[torch.randperm(len(pairs), device=device)]
+        is_positive = annotated[pairs[:, 0], pairs[:, 1]]
+        is_negative = ~is_positive & foreground[pairs].all(dim=1) if self.foreground_only else ~is_positive
+
+        scored = is_positive & (is_positive.cumsum(0) <= int(self.pairs_per_image * self.positive_fraction))
+        scored |= is_negative & (is_negative.cumsum(0) <= self.pairs_per_image - scored.sum())
+        num_scored = int(scored.sum())
+        pairs = pairs[(~scored).argsort(stable=True)[: max(num_scored, self.context_pairs_per_image)]]
+        targets = predicate_targets(relations, pairs, num_predicates)
+        targets[num_scored:] = 0
+        return pairs, targets
