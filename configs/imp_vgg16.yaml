@@ -18,11 +18,13 @@ MODEL:
     # Background proposals need some edges too, or having one would give a real object away.
     CONTEXT_PAIRS_PER_IMAGE: 192
 SOLVER:
+  OPTIMIZER: AdamW
   IMS_PER_BATCH: 2
-  BASE_LR: 0.001
+  BASE_LR: 0.0003
+  EMBEDDER_LR_FACTOR: 0.05
   WEIGHT_DECAY: 0.0
   MAX_GRAD_NORM: 5.0
-  WARMUP_ITERS: 0
+  WARMUP_ITERS: 50
   STEPS: [50000]
   MAX_ITER: 150000
   CHECKPOINT_PERIOD: 25000
