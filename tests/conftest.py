@@ -1,11 +1,13 @@
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.logger import setup_logger
-from helpers import TINY, flat
+from helpers import TINY, add_shapes, changed_copy, flat
 
 from sgg_d2.cli import main
 from sgg_d2.data.shapes import write_scenes
@@ -16,8 +18,12 @@ def _isolated(monkeypatch, tmp_path):
     torch.manual_seed(0)
     np.random.seed(0)
     monkeypatch.chdir(tmp_path)
+    known = set(DatasetCatalog)
     yield
     reset_logging()
+    for name in set(DatasetCatalog) - known:
+        DatasetCatalog.remove(name)
+        MetadataCatalog.pop(name, None)
 
 
 def reset_logging():
@@ -51,6 +57,12 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     return write_scenes(tmp_path_factory.mktemp("scenes"), count=5, seed=0)
+
+
+@pytest.fixture(scope="session")
+def shaped_scenes(tmp_path_factory, scenes):
+    """`scenes` with masks and keypoints."""
+    return Path(changed_copy(scenes, tmp_path_factory.mktemp("shaped") / "scenes", add_shapes))
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from sgg_d2.modeling import hub
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
+CASES = ROOT / "tests" / "cases"
 REAL_DATA = Path(os.environ.get("SGG_D2_TEST_DATA", ROOT.parent / "shared" / "data"))
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="SGG_D2_TEST_DATA names no folder of real data")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -153,3 +156,39 @@ def needs_hub_model(name):
         hub.require_download(name)
     except InputError:
         pytest.skip(f"{name} can't be downloaded")
+
+
+def python_block(page, number=0):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[number]
+
+
+def changed_copy(scenes, folder, change):
+    """The path of a copy of `scenes`, with its images, whose content `change` has edited."""
+    shutil.copytree(scenes.parent, folder)
+    content = json.loads(scenes.read_text())
+    change(content)
+    return write_json(Path(folder, "annotations.json"), content)
+
+
+def add_shapes(content):
+    """A triangle as each object's mask, and its two upper corners as keypoints."""
+    for category in content["categories"]:
+        category["keypoints"] = ["left_corner", "right_corner"]
+    for annotation in content["annotations"]:
+        x, y, width, height = annotation["bbox"]
+        annotation["segmentation"] = [[x, y, x + width, y, x, y + height]]
+        annotation["keypoints"] = [x + 1, y + 1, 2, x + width - 2, y + 1, 2]
+
+
+def weights_in(folder):
+    state = torch.load(Path(folder, "model_final.pth"))["model"]
+    return {key: value.to_dense() for key, value in state.items()}
+
+
+def folder_state(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def assert_refused(run, *words):
+    assert (run.status, len(run.err.splitlines())) == (1, 1), run.err
+    assert all(word in run.err for word in words), run.err

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import GRAPH, ROOT, read_lines
+from helpers import GRAPH, python_block, read_lines
 
 SGG_D2 = [sys.executable, "-m", "sgg_d2"]
 TORCHRUN = [
@@ -50,15 +50,11 @@ def succeed(*command):
     return done
 
 
-def manual_head():
-    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / "new-head.md").read_text(), re.DOTALL)[1]
-
-
 def test_the_manuals_head_keeps_the_contract_and_trains_on_two_ranks_with_equal_weights(train_command, scenes):
-    Path("my_head.py").write_text(manual_head())
+    Path("my_head.py").write_text(python_block("new-head.md"))
     succeed(sys.executable, "my_head.py")
 
-    Path("my_head.py").write_text(manual_head() + RANK_SPY)
+    Path("my_head.py").write_text(python_block("new-head.md") + RANK_SPY)
     head = {f"{GRAPH}.HEAD": "DifferenceHead", f"{GRAPH}.HEAD_MODULE": "my_head.py", f"{GRAPH}.HEAD_OPTIONS.WIDTH": 7}
     succeed(
         *SGG_D2,

@@ -9,7 +9,7 @@ import torch
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
 from detectron2.utils.events import EventStorage
-from helpers import GRAPH, flat, write_json
+from helpers import GRAPH, changed_copy, flat
 
 from sgg_d2 import InputError, Predictor, add_sgg_config
 from sgg_d2.data import read_image
@@ -28,13 +28,6 @@ def stock_predictor(folder, weights=None):
     cfg.merge_from_file(str(folder / "config.yaml"))
     cfg.MODEL.WEIGHTS = weights or cfg.MODEL.WEIGHTS
     return DefaultPredictor(cfg)
-
-
-def copy_of(scenes, tmp_path, change):
-    shutil.copytree(scenes.parent, tmp_path / "copy")
-    content = json.loads(scenes.read_text())
-    change(content)
-    return write_json(tmp_path / "copy" / "annotations.json", content)
 
 
 def test_training_lowers_the_loss_and_scores_three_tasks(model_folder):
@@ -82,7 +75,7 @@ def test_eval_only_loads_model_weights_and_matches_categories_by_name(
     settings = {
         "MODEL.WEIGHTS": model_folder / "model_final.pth",
         f"{GRAPH}.IMP.LABELS": True,
-        "DATASETS.TEST": copy_of(scenes, tmp_path, renumber),
+        "DATASETS.TEST": changed_copy(scenes, tmp_path / "copy", renumber),
     }
     assert cli(*train_command("stale", "--eval-only", **settings)).status == 0
     assert results("stale") == results(model_folder)
@@ -166,14 +159,16 @@ def test_a_loss_that_is_not_finite_stops_with_the_images_names(cli, train_comman
 
 @pytest.mark.parametrize("key", ["DATASETS.TRAIN", "DATASETS.TEST"])
 def test_a_missing_image_stops_the_run_before_its_first_step(cli, train_command, scenes, tmp_path, key):
-    path = copy_of(scenes, tmp_path, lambda content: content["images"][3].update(file_name="gone.png"))
+    path = changed_copy(scenes, tmp_path / "copy", lambda content: content["images"][3].update(file_name="gone.png"))
     run = cli(*train_command("m", **{key: path}))
     assert "gone.png: no such image" in run.err
     assert "Starting training" not in run.out
 
 
 def test_weights_for_another_vocabulary_need_a_word_from_the_user(cli, train_command, model_folder, scenes, tmp_path):
-    path = copy_of(scenes, tmp_path, lambda content: content["categories"].append({"id": 9, "name": "star"}))
+    path = changed_copy(
+        scenes, tmp_path / "copy", lambda content: content["categories"].append({"id": 9, "name": "star"})
+    )
     settings = {"DATASETS.TRAIN": path, "MODEL.WEIGHTS": model_folder / "model_final.pth"}
     assert "another vocabulary, without star" in cli(*train_command("m", **settings)).err
     assert cli(*train_command("m", **settings, **{f"{GRAPH}.NEW_VOCABULARY": True})).status == 0

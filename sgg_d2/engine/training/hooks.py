@@ -1,7 +1,7 @@
 """Saving checkpoints and the config as a run goes."""
 
 import shutil
-import time
+from time import monotonic
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ class RunCheckpointer(hooks.PeriodicCheckpointer):
 
     def before_train(self) -> None:
         super().before_train()
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
         self._write_config()
 
     def step(self, iteration: int, **extra: Any) -> None:
@@ -40,10 +40,10 @@ class RunCheckpointer(hooks.PeriodicCheckpointer):
             with self._folder:
                 self._folder.remove(f"{RECENT}.pth")
         elif (iteration + 1) % self.period:
-            if time.monotonic() - self._saved_at < self._seconds:
+            if monotonic() - self._saved_at < self._seconds:
                 return
             self.checkpointer.save(RECENT, iteration=iteration, **extra)
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
 
     def _write_config(self) -> None:
         with self._folder:
