@@ -96,3 +96,37 @@ def test_winograd_convolution_equals_the_direct_one_and_follows_new_weights(size
         ours, direct = layer(images), torch.nn.functional.conv2d(images, layer.weight, layer.bias, padding=1)
         assert 0 < (ours - direct).abs().max() < 1e-4
         layer.load_state_dict(torch.nn.Conv2d(128, 24, 3).state_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "stage"),
+    [
+        ("deit_tiny_patch16_224", 1),
+        ("swin_tiny_patch4_window7_224", 1),
+        ("eva02_tiny_patch14_224", 1),
+        ("mambaout_femto", 1),
+    ],
+)
+def test_timms_other_families_take_any_size_and_give_channels_first(name, stage):
+    features = {f"MODEL.{part}.IN_FEATURES": [f"stage{stage}"] for part in ("RPN", "ROI_HEADS")}
+    model = tiny_model(**FROZEN, **features, **{"MODEL.TIMM.NAME": name, "MODEL.TIMM.STAGES": [stage]})
+    item, shape = random_input(3, size=(70, 150)), model.backbone.output_shape()[f"stage{stage}"]
+    (maps,) = model.backbone(model.preprocess_image([item]).tensor).values()
+    assert maps.shape[1:] == (
+        shape.channels,
+        pytest.approx(70 / shape.stride, abs=1),
+        pytest.approx(150 / shape.stride, abs=1),
+    )
+    assert backward(model, [item])["loss_predicate"].isfinite()
+    assert len(model.eval()([item])[0]["sgcls"].pred_relations.pairs) == 6
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "sizes"), [(0, [(64, 96), (64, 80)]), (1e-9, [(64, 96), (64, 80)]), (1, [(64, 96)] * 2)]
+)
+def test_a_frozen_backbone_runs_a_batch_at_once(gigabytes, sizes):
+    model = tiny_model(**FROZEN, **{"MODEL.FEATURE_CACHE.GIGABYTES": gigabytes})
+    backward(model, [random_input(2)])
+    runs = count_backbone_runs(model)
+    backward(model, [random_input(2, size=size) for size in sizes])
+    assert len(runs) == 1

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 import torch
 from detectron2.config import get_cfg
+from detectron2.modeling import build_model
 from helpers import GRAPH, ROOT, flat, needs_hub_model
 from layouts import vg_image, write_nyu, write_vg150
 
 from sgg_d2 import Predictor, add_sgg_config
+from sgg_d2.config import set_vocabulary
+from sgg_d2.data import load_dataset
 from sgg_d2.data.formats.nyu_source import prepare
 from sgg_d2.engine import load_config
 
@@ -35,6 +38,18 @@ QUICK = {
 }
 
 
+@pytest.fixture(scope="module")
+def first_stage(tmp_path_factory):
+    """The weights of an untrained detector_vgg16, for the classes of `write_vg150`."""
+    folder = tmp_path_factory.mktemp("first_stage")
+    write_vg150(folder, [vg_image(0)])
+    cfg = load_config("detector_vgg16", flat(QUICK))
+    set_vocabulary(cfg, load_dataset(str(folder / "VG-SGG.h5")).vocabulary)
+    torch.save(build_model(cfg).state_dict(), folder / "detector.pth")
+    yield folder / "detector.pth"
+    (folder / "detector.pth").unlink()
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_detectron2_reads_the_config_as_we_do(name):
     cfg = get_cfg()
@@ -44,7 +59,7 @@ def test_detectron2_reads_the_config_as_we_do(name):
 
 
 @pytest.mark.parametrize("name", [name for name in CONFIGS if name != "starter.yaml"])
-def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monkeypatch):
+def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monkeypatch, request):
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
     # These checkpoints reach 2 GB with their optimizer state, and all that waits for the disk is the test.
     monkeypatch.setattr("os.fsync", lambda _: None)
@@ -60,6 +75,8 @@ def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monk
         write_vg150(tmp_path / "vg", [vg_image(number) for number in range(14)] + [vg_image(20, 2)])
     else:
         data = {"DATASETS.TRAIN": scenes, "DATASETS.TEST": f"{scenes}[:20%]"}
+    if cfg.MODEL.SCENE_GRAPH.FREEZE_DETECTOR and cfg.MODEL.SCENE_GRAPH.DETECTOR == "rcnn":
+        data |= {"MODEL.WEIGHTS": request.getfixturevalue("first_stage")}
     try:
         assert cli("train", "--config-file", name, *flat(QUICK | data)).status == 0
         if "byol" in name:

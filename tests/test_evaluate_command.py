@@ -83,7 +83,8 @@ def test_images_of_one_name_in_two_folders_are_told_apart(cli, tmp_path):
     assert "2 images are named a.png" in cli("evaluate", "--gt", "gt.json", "--pred", "p.jsonl").err
 
 
-def test_scene_graph_benchmarks_boxes_are_mapped_back_to_original_pixels(cli, tmp_path):
+def test_scene_graph_benchmarks_file_is_streamed_and_mapped_back_to_original_pixels(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("sgg_d2.files.MAX_ANNOTATION_BYTES", 2000)
     info = {
         "idx_to_files": ["/their/machine/a.png"],
         "ind_to_classes": ["__background__", "horse", "person", "hat"],
@@ -99,7 +100,7 @@ def test_scene_graph_benchmarks_boxes_are_mapped_back_to_original_pixels(cli, tm
         "rel_all_scores": [[0.7, 0.1, 0.2], [0.1, 0.3, 0.6]],
     }
     write_json(tmp_path / "custom_data_info.json", info)
-    write_json(tmp_path / "custom_prediction.json", {"0": prediction})
+    write_json(tmp_path / "custom_prediction.json", {"0": prediction | {"padding": "x" * 2000}})
     found = json.loads(cli("evaluate", "--gt", "gt.json", "--pred", "custom_prediction.json", "--json").out)
     assert (found["R@50"], found["ngR@50"]) == (25, 50)
     assert (

@@ -13,7 +13,7 @@ from helpers import DEVICES, REFERENCE, random_boxes
 from torch import nn
 
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, check_head
-from sgg_d2.modeling.relations.heads import FrequencyHead, IMPHead, PairMLPHead, SchemataHead
+from sgg_d2.modeling.relations.heads import FrequencyHead, IMPHead, MotifsHead, PairMLPHead, SchemataHead
 from sgg_d2.modeling.relations.heads.message_ops import Incidence
 from sgg_d2.modeling.relations.heads.schemata import correct_false_negatives
 
@@ -205,3 +205,39 @@ def test_the_iteration_loops_never_read_a_value_back_to_the_host(build):
     tensors = {name: value.to("meta") for name, value in vars(graph).items() if isinstance(value, torch.Tensor)}
     output = build(SPEC, width=8).to("meta").eval()(replace(graph, **tensors))
     assert output.predicate_logits[-1].shape == (11, 5)
+
+
+def test_motifs_keeps_its_lengths_on_the_cpu_whatever_the_default_device():
+    head, graph = MotifsHead(SPEC, width=4).eval(), sparse_graph()
+    expected = head(graph).predicate_logits
+    with torch.device("meta"):
+        torch.testing.assert_close(head(graph).predicate_logits, expected)
+
+
+def test_imps_nodes_hear_the_same_from_few_edges_as_from_many_like_them():
+    head, logits = IMPHead(SPEC, width=8).eval(), []
+    objects, unions = torch.randn(1, 12), torch.randn(1, 12)
+    for count in (2, 50):
+        pairs = baseline.ordered_pairs(count)
+        logits.append(
+            head(graph_of(objects.expand(count, -1), unions.expand(len(pairs), -1), pairs)).object_logits[0][0]
+        )
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
+
+
+def test_the_contract_covers_feature_maps_and_a_heads_own_losses():
+    class Reader(FrequencyHead):
+        reads_feature_maps = True
+
+        def __init__(self, spec, scale):
+            super().__init__(spec)
+            self.scale, self.layer = scale, nn.Conv2d(spec.feature_shapes["map"].channels, 1, 1)
+
+        def forward(self, graph):
+            return replace(
+                super().forward(graph), losses={"loss_x": self.scale * self.layer(graph.feature_maps["map"]).mean()}
+            )
+
+    check_head(partial(Reader, scale=1))
+    with pytest.raises(AssertionError, match="loss_x"):
+        check_head(partial(Reader, scale=torch.inf))

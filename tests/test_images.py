@@ -116,11 +116,10 @@ def test_a_crop_that_removes_the_first_object_renumbers_the_edges():
 
 
 def test_a_flip_changes_pixels_boxes_and_sides_together_and_two_change_nothing():
-    item = mapper()(record([[0, 0, 4, 4], [20, 0, 30, 9]], [[0, 1, 1], [1, 0, 0]], classes=[1, 0]))
-    flipped = mapper().mirror(item)
+    source = record([[0, 0, 4, 4], [20, 0, 30, 9]], [[0, 1, 1], [1, 0, 0]], classes=[1, 0])
+    item, flipped, restored = (mapper(augmentations=[T.RandomFlip(prob=1)] * count)(source) for count in range(3))
     assert described(flipped) == ([[28, 0, 32, 4], [2, 0, 12, 9]], [2, 0], [[0, 1], [1, 0]], [2, 0])
     assert flipped["image"][0, 0, [0, -1]].tolist() == [200, 40]
-    restored = mapper().mirror(flipped)
     assert described(restored) == described(item)
     assert torch.equal(restored["image"], item["image"])
 
@@ -129,7 +128,7 @@ def test_a_flip_changes_pixels_boxes_and_sides_together_and_two_change_nothing()
 def test_a_sided_name_with_no_partner_stops_the_flip(predicate, label, corners):
     source, flipping = (
         record([[0, 0, 4, 4], [20, 0, 30, 9]], [[0, predicate, 1]], [label, 0]),
-        mapper(flip=True, keep_bytes=10**6),
+        mapper(augmentations=[T.ResizeShortestEdge(16), T.RandomFlip()], keep_bytes=10**6),
     )
     assert {described(flipping(source))[0][0][0] for _ in range(20)} == corners
 

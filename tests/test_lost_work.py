@@ -7,6 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from detectron2.engine import default_setup
@@ -215,6 +216,8 @@ def test_a_new_vocabulary_keeps_what_was_learnt_of_each_class_by_name(
     model = UNTESTED | {
         f"{GRAPH}.HEAD": head,
         f"{GRAPH}.IMP.LABELS": True,
+        # Running means would move, even at no learning rate.
+        f"{GRAPH}.IMP.NORMALIZE": False,
         "MODEL.RESNETS.NORM": "FrozenBN",
         "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": False,
     }
@@ -230,11 +233,11 @@ def test_a_new_vocabulary_keeps_what_was_learnt_of_each_class_by_name(
     old, new = Predictor("old"), Predictor("new")
     assert new.vocabulary.objects == ("frame", "cone", "ball", "brick")
     for arguments in ((), ([[10, 60, 50, 110], [60, 70, 100, 116]], ["block", "cone"])):
-        before, after = (
-            {str(row).replace("brick", "block"): row.score for row in model(photo, *arguments).triplets()}
-            for model in (old, new)
-        )
-        assert after == pytest.approx(before, abs=1e-5)
+        before, after = old(photo, *arguments).graph, new(photo, *arguments).graph
+        assert after.classes.tolist() == (3 - before.classes).tolist()
+        assert after.object_scores == pytest.approx(before.object_scores, abs=1e-5)
+        by_pair = [graph.probabilities[np.lexsort(graph.pairs.T)] for graph in (before, after)]
+        assert by_pair[1][:, ::-1] == pytest.approx(by_pair[0], abs=1e-5)
 
 
 def test_one_more_class_leaves_the_others_rows(cli, train_command, model_folder, scenes, tmp_path):

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 from detectron2.modeling import build_model
-from detectron2.structures import Instances
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from helpers import DEVICES, backward, random_input, tiny_config, tiny_model
 
 from sgg_d2 import InputError, Relations
 from sgg_d2.engine import load_config
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY
 from sgg_d2.modeling.relations.pairs import PairSampler
-from sgg_d2.structures import LabelCounts
+from sgg_d2.structures import LabelCounts, graph_from_instances
 
 HEADS = [name for name, _ in RELATION_HEAD_REGISTRY]
 SETUPS = [{"HEAD": head} for head in HEADS] + [
@@ -256,3 +256,65 @@ def test_detectron2s_own_pyramid_backbone_works():
     model = tiny_model(**settings)
     assert backward(model, [random_input(3), random_input(2)])["loss_predicate"].isfinite()
     assert len(model.eval()([random_input(12)])[0]["sgcls"].pred_relations.pairs) == 132
+
+
+def test_negative_pairs_among_proposals_join_real_objects_and_background_gets_context():
+    graph = {key: load_config("imp_vgg16").MODEL.SCENE_GRAPH[key] for key in ("NODES", "CONTEXT_PAIRS_PER_IMAGE")}
+    model, seen = tiny_model(graph), []
+    model.relation_branch.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    backward(model, [random_input(5)])
+    is_real, has_loss = (seen[0].true_labels < 4)[seen[0].pairs].all(dim=1), seen[0].true_predicates.sum(dim=1) > 0
+    assert torch.equal(is_real, has_loss)
+    assert seen[0].true_predicates[:, -1].sum() > 0 < (~is_real).sum()
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_final_features_come_in_ranked_order(head):
+    model, outputs = tiny_model({"HEAD": head, "OUTPUT_FEATURES": True}).eval(), []
+    model.relation_branch.head.register_forward_hook(
+        lambda _, arguments, output: outputs.append((arguments[0], output))
+    )
+    result = model([{"image": random_input(0)["image"]}])[0]["instances"]
+    (graph, output), relations = outputs[0], result.pred_relations
+    objects, pairs = output.final_features(graph)
+    rows = [graph.pairs.tolist().index(pair) for pair in relations.pairs.tolist()]
+    assert rows != sorted(rows)
+    torch.testing.assert_close((result.pred_features, relations.features), (objects, pairs[rows]))
+    assert graph_from_instances(result[1:]).relation_features.shape == (20, pairs.shape[1])
+    if head == "IMPHead":
+        logits = model.relation_branch.head.predicate_classifier(relations.features)
+        torch.testing.assert_close(logits.softmax(dim=1)[:, :-1], relations.probabilities)
+
+
+def test_the_roi_heads_forward_runs_at_test_time():
+    model, calls = tiny_model().eval(), []
+    model.roi_heads.register_forward_hook(lambda _, arguments, output: calls.append(output[0][0].has("pred_relations")))
+    model([random_input(2)])
+    assert calls == [True]
+
+
+@pytest.mark.parametrize("heads", ["SceneGraphROIHeads", "CascadeSceneGraphROIHeads"])
+def test_the_two_stage_recipe_keeps_two_classes_on_nearly_one_place_and_one_label_a_box(heads):
+    recipe = load_config("schemata_vgg16").MODEL
+    graph = {key: recipe.SCENE_GRAPH[key] for key in ("NODE_NMS_THRESH", "ONE_LABEL_PER_BOX")}
+    model = tiny_model(graph, **{"MODEL.ROI_HEADS.NAME": heads, "MODEL.ROI_HEADS.NMS_THRESH_TEST": 0.3}).eval()
+    # A person, and a shirt that fills most of that box. Each proposal also scores the other classes a little.
+    logits = torch.tensor([[4.0, 1, 1, -9, 0], [0, 4, -1, 1, 0]])
+    for layer in model.roi_heads.box_predictor.modules():
+        if hasattr(layer, "cls_score"):
+            layer.cls_score.register_forward_hook(lambda *_: logits)
+    boxes = Boxes(torch.tensor([[10.0, 10, 50, 60], [10, 18, 50, 58]]))
+    features = model.backbone(model.preprocess_image([random_input(0)]).tensor)
+    (found,), _ = model.roi_heads(None, features, [Instances((64, 96), proposal_boxes=boxes)])
+    assert (len(found), sorted(found.pred_classes[found.is_node].tolist())) == (4, [0, 1])
+
+
+@pytest.mark.parametrize("nodes", ["given", "proposals"])
+def test_sgdet_can_be_held_to_overlapping_pairs(nodes):
+    graph, item = {"NODES": nodes, "NODES_PER_IMAGE": 12, "REQUIRE_OVERLAP": True}, random_input(4)
+    model, seen = tiny_model(graph).eval(), []
+    model.relation_branch.head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    assert len(model([item])[0]["predcls"].pred_relations.pairs) == 12
+    overlaps = pairwise_iou(Boxes(seen[-1].boxes), Boxes(seen[-1].boxes)).fill_diagonal_(0).nonzero()
+    assert seen[-1].pairs.tolist() == overlaps.tolist()
+    assert 0 < len(overlaps) < 12 * 11

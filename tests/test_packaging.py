@@ -18,6 +18,10 @@ def test_the_wheel_holds_one_package_and_works_outside_the_checkout(tmp_path, tr
     shutil.rmtree("source")
     (wheel,) = tmp_path.glob("*.whl")
     assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == {"sgg_d2"}
+    metadata = next(name for name in zipfile.ZipFile(wheel).namelist() if name.endswith("/METADATA"))
+    required = [line for line in zipfile.ZipFile(wheel).read(metadata).decode().splitlines() if "Requires-Dist" in line]
+    # It would be installed over a user's own build.
+    assert ["extra" in line for line in required if "opencv" in line] == [True]
     subprocess.run([*pip, "install", "--no-deps", "--no-index", "--target", "site", wheel], check=True)
 
     def installed(*arguments):
@@ -36,7 +40,7 @@ def test_the_wheel_holds_one_package_and_works_outside_the_checkout(tmp_path, tr
 
 
 def test_imports_point_one_way():
-    levels = {"cli": 3, "engine": 2, "data": 1, "modeling": 1, "evaluation": 1, "visualization": 1, "structures": 0}
+    levels = {"cli": 4, "engine": 3, "evaluation": 2, "data": 1, "modeling": 1, "visualization": 1, "structures": 0}
     crossings = set()
     for path in (ROOT / "sgg_d2").glob("*/**/*.py"):
         parts = path.relative_to(ROOT / "sgg_d2").parts

@@ -1,9 +1,7 @@
 """What needs real processes: several ranks, a user's own head, kills and a full disk."""
 
 import json
-import os
 import random
-import re
 import resource
 import signal
 import subprocess
@@ -14,6 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import GRAPH, python_block, read_lines
+
+from sgg_d2 import Predictor
 
 SGG_D2 = [sys.executable, "-m", "sgg_d2"]
 TORCHRUN = [
@@ -113,27 +113,60 @@ def wait_for(condition, process):
         time.sleep(0.001)
 
 
-def test_a_kill_at_any_moment_leaves_a_checkpoint_that_resumes(cli, train_command):
-    rng, reached, tag = random.Random(0), -1, Path("m/last_checkpoint")
-    settings = {"SOLVER.CHECKPOINT_PERIOD": 1, "SOLVER.MAX_ITER": 10_000, "MODEL.ROI_BOX_HEAD.FC_DIM": 256}
-    for during_save in (True, False, True):
-        before = tag.read_text() if tag.exists() else None
-        with subprocess.Popen(
-            [*SGG_D2, *train_command("m", "--resume", **settings)], stdout=subprocess.DEVNULL
-        ) as process:
-            try:
-                wait_for(lambda before=before: tag.exists() and tag.read_text() != before, process)
-                if during_save:
-                    wait_for(lambda: any(Path("m").glob(".*.pth.partial")), process)
-                else:
-                    time.sleep(rng.random() / 2)
-            finally:
-                process.kill()
+def stopped(command, condition, delay, number):
+    """Run `command` until `condition` holds and `delay` seconds more, then send it a signal."""
+    # A job started in the background inherits an ignored SIGINT.
+    with subprocess.Popen(
+        [str(word) for word in (*SGG_D2, *command)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            wait_for(condition, process)
+            time.sleep(delay)
+        finally:
+            process.send_signal(number)
+        errors = process.communicate(timeout=60)[1]
+    return process.returncode, errors.strip()
+
+
+def test_a_kill_at_any_moment_leaves_the_finished_model_whole_and_a_run_that_resumes(cli, train_command, scenes):
+    rng, tag, photo = random.Random(0), Path("m/last_checkpoint"), scenes.with_name("0000.png")
+    settings = {"SOLVER.CHECKPOINT_PERIOD": 1, "MODEL.ROI_BOX_HEAD.FC_DIM": 256}
+    assert cli(*train_command("m", **settings)).status == 0
+    finished, reached = Predictor("m")(photo).triplets(), 3
+    for number, during_save in (
+        (signal.SIGKILL, True),
+        (signal.SIGKILL, False),
+        (signal.SIGTERM, True),
+        (signal.SIGKILL, False),
+    ):
+        before = tag.read_text()
+
+        def is_under_way(before=before, during_save=during_save):
+            return tag.read_text() != before and (not during_save or any(Path("m/.sgg_d2").glob(".*.pth.*.partial")))
+
+        command = train_command("m", "--resume", **settings, **{"SOLVER.MAX_ITER": 10_000})
+        stopped(command, is_under_way, 0 if during_save else rng.random() / 2, number)
         assert last_iteration("m") > reached
+        assert Predictor("m")(photo).triplets() == finished
         reached = last_iteration("m")
-    finished = cli(*train_command("m", "--resume", **settings | {"SOLVER.MAX_ITER": reached + 3}))
-    assert f"Starting training from iteration {reached + 1}" in finished.out
+    resumed = cli(*train_command("m", "--resume", **settings, **{"SOLVER.MAX_ITER": reached + 3}))
+    assert f"Starting training from iteration {reached + 1}" in resumed.out, resumed.err
     assert last_iteration("m") == reached + 2
+    assert not list(Path("m").rglob("*.partial"))
+
+
+def test_sigterm_to_the_launcher_saves_a_run_of_two_ranks(train_command):
+    command = train_command("m", "--num-gpus", "2", **{"SOLVER.MAX_ITER": 10_000})
+    metrics = Path("m/metrics.json")
+    assert stopped(command, lambda: metrics.exists() and metrics.stat().st_size, 0, signal.SIGTERM) == (
+        143,
+        "sgg-d2: interrupted",
+    )
+    assert last_iteration("m") >= 19
 
 
 def test_a_failed_write_keeps_the_last_good_checkpoint(cli, train_command):
@@ -147,28 +180,24 @@ def test_a_failed_write_keeps_the_last_good_checkpoint(cli, train_command):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (failed.status, len(failed.err.splitlines())) == (1, 1)
-    assert "model_final.pth" in failed.err
+    assert ".pth could not be written" in failed.err
     assert Path("m/model_final.pth").read_bytes() == saved
-    assert not list(Path("m").glob(".*partial"))
+    assert not list(Path("m").rglob("*.partial"))
     assert "from iteration 4" in cli(*train_command("m", "--resume", **{"SOLVER.MAX_ITER": 6})).out
 
 
-def test_ctrl_c_leaves_valid_predictions_and_a_gallery(model_folder, scenes):
+def test_a_stopped_rerun_leaves_the_finished_predictions_whole(cli, model_folder, scenes):
     Path("in").mkdir()
     for number in range(300):
         Path(f"in/{number}.png").write_bytes(scenes.with_name("0000.png").read_bytes())
-    command = [*SGG_D2, "predict", "--model", model_folder, "--output", "out", "in"]
-    # A job started in the background inherits an ignored SIGINT.
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        wait_for(lambda: len(list(Path("out").glob("*.dot"))) > 2, process)
-        os.kill(process.pid, signal.SIGINT)
-        errors = process.communicate(timeout=60)[1]
-    assert (process.returncode, errors.strip()) == (130, "sgg-d2: interrupted")
-    assert 2 < len(read_lines("out/predictions.jsonl")) < 300
-    assert Path("out/index.html").read_text().endswith("</html>")
+    command, rng = ["predict", "--model", model_folder, "--output", "out"], random.Random(0)
+    assert cli(*command, scenes.parent).status == 0
+    finished = [Path("out", name).read_bytes() for name in ("predictions.jsonl", "index.html")]
+    for number in (signal.SIGKILL, signal.SIGINT):
+        Path("out/2.dot").unlink(missing_ok=True)
+        outcome = stopped([*command, "in"], Path("out/2.dot").exists, rng.random() / 2, number)
+        assert [Path("out", name).read_bytes() for name in ("predictions.jsonl", "index.html")] == finished
+    assert outcome == (130, "sgg-d2: interrupted")
+    assert 2 < len(read_lines("out/predictions.unfinished.jsonl")) < 300
+    assert cli(*command, "in/7.png").status == 0
+    assert (len(read_lines("out/predictions.jsonl")), Path("out/predictions.unfinished.jsonl").exists()) == (1, False)

@@ -230,3 +230,9 @@ def test_the_report_keeps_the_best_and_worst_images():
     recalled = [1, 3, 2, 0, 2, 1, 3, 0, 3, 0, 3, 0, 2, 1]
     best, worst = scorer_of([graph(rows)] * 14, [graph(rows[:count]) for count in recalled]).extremes()
     assert [[recalled[example.image] for example in part] for part in (best, worst)] == [[3] * 4, [0] * 4]
+
+
+def test_vrds_predicate_detection_has_a_slot_for_each_annotated_row():
+    truth = graph([(0, 0, 1), (0, 0, 1), (0, 1, 1), (1, 0, 0)])
+    found = score([truth], [graph([(0, 0, 1, 0.9), (1, 1, 0, 0.8)])], vrd_protocol=True)
+    assert (found["predicate R@50"], found["relationship R@50"]) == (50, 25)

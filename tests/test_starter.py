@@ -11,7 +11,18 @@ import pytest
 import skimage.data
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
-from helpers import REAL_DATA, ROOT, coco_content, needs_hub_model, needs_real_data, read_lines, write_json, write_lines
+from helpers import (
+    REAL_DATA,
+    ROOT,
+    coco_content,
+    needs_hub_model,
+    needs_real_data,
+    python_block,
+    read_lines,
+    write_json,
+    write_lines,
+)
+from huggingface_hub import snapshot_download
 from PIL import Image
 
 from sgg_d2 import InputError, NamedGraph, Predictor, add_sgg_config
@@ -46,6 +57,23 @@ def test_a_hub_detector_serves_sgdet_for_a_model_with_other_classes(cli, train_c
     needs_hub_model(DETECTOR)
     assert cli(*train_command("m", **{"MODEL.SCENE_GRAPH.DETECTOR": DETECTOR})).status == 0
     assert "sgdet: R@50 0.0" in Path("m/report.html").read_text()
+
+    Image.fromarray(skimage.data.coffee()).save("photo.jpg")
+    predictor = Predictor("m", ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.5])
+    assert "cup" in predictor("photo.jpg").labels()
+    assert len(predictor.vocabulary.objects) == 4
+    exec(python_block("predict.md", 1).replace("output/my_model", "m"), {})
+    assert Path("graph.jpg").exists()
+
+
+def test_a_whole_detector_folder_loads_with_no_network_and_an_empty_cache(tmp_path):
+    needs_hub_model(DETECTOR)
+    folder = snapshot_download(DETECTOR, allow_patterns=["*.json", "*.safetensors"])
+    Image.fromarray(skimage.data.coffee()).save("coffee.png")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": "empty", "HF_HUB_CACHE": "empty"}
+    command = [sys.executable, "-m", "sgg_d2", "predict", "coffee.png", "--output", "out", "--no-pictures"]
+    subprocess.run([*command, "--set", "MODEL.SCENE_GRAPH.DETECTOR", folder], env=offline, check=True)
+    assert "cup" in [entry["label"] for entry in read_lines("out/predictions.jsonl")[0]["objects"]]
 
 
 def test_names_that_it_never_trained_on_get_a_sensible_prior():

@@ -32,7 +32,7 @@ PROPOSALS = {f"{GRAPH}.NODES": "proposals"}
         ({}, {"SOLVER.EMBEDDER_LR_FACTOR": 0.5}),
         ({}, {"TEST.PRECISE_BN.ENABLED": True, "TEST.PRECISE_BN.NUM_ITER": 2}),
         ({}, {"INPUT.CROP.ENABLED": True}),
-        ({}, {"DATALOADER.SAMPLER_TRAIN": "RepeatFactorTrainingSampler", "DATALOADER.REPEAT_THRESHOLD": 9.0}),
+        ({}, {"DATALOADER.SAMPLER_TRAIN": "RepeatFactorTrainingSampler", "DATALOADER.REPEAT_THRESHOLD": 1.0}),
         ({"SOLVER.OPTIMIZER": "SGD"}, {"SOLVER.NESTEROV": True}),
         (PROPOSALS, {"MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": "giou"}),
         (PROPOSALS, {"MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT": 2.0}),

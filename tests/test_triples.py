@@ -34,6 +34,8 @@ def counts_in(text, name="t.csv"):
         "\ufeffSubject;PREDICATE; Object ;Count\r\nman;sits on;horse;2,0\r\n\r\n;;;\r\ncafé;near;man;1\r\n",
         "Triples, May\n\ncount\tobject\tnote\tsubject\tpredicate\n2\thorse\t\tman\tsits on\n1\tman\tok\tcafé\tnear",
         '"subject", "predicate", "object"\n"man", "sits  on", "horse"\ncafé,near,man,\nMAN\u200b,Sits_On,Horse\n',
+        "subject,predicate,object,country,id\nman,sits on,horse,FR,1\nman,sits on,horse,UK,2\ncafé,near,man,FR,3\n",
+        'subject\tpredicate\tobject\tcount\tnote\nman\tsits on\thorse\t2\t"tall, a\ncafé\tnear\t"man"\t1\t5" b\n',
         "man,sits on,horse,2\ncafé,near,man,1\ncafé,near,horse,0\n",
         "man\tsits on\thorse\rman\tsits on\thorse\rcafé\tnear\tman\r",
     ],
@@ -49,6 +51,9 @@ HEADER = "subject,predicate,object,count\n"
     ("text", "message"),
     [
         ("head,relation,tail\nman,on,horse\n", "line 1: expected a header"),
+        ("head,relation,tail\nhead,on,man\ntail,on,horse\n", "line 1: expected a header"),
+        ("subject,predicate,object,cnt\nman,on,horse,4\n", 'line 1: is "cnt" the count'),
+        ("subject,predicate,object,times\nman,on,horse,4\n", 'line 1: is "times" the count'),
         ("subject,object\nman,horse\n", "line 1: expected a header"),
         ("subject,predicate,object,frequency\nman,on,horse,4\n", 'line 1: is "frequency" the count'),
         (HEADER + "man,on,horse,1\n\nman,on,horse,-3\n", "line 4: the count -3 is negative"),

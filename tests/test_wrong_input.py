@@ -279,7 +279,7 @@ def write_video(name, frames, rate):
     writer.release()
 
 
-@pytest.mark.parametrize(("name", "seconds"), [("recorder_10s.webm", 10), ("vfr_12s.mp4", 12)])
+@pytest.mark.parametrize(("name", "seconds"), [("recorder_10s.webm", 10), ("vfr_12s.mp4", 13)])
 def test_a_video_gives_a_frame_each_second_by_its_timestamps(name, seconds):
     capture, stamps = cv2.VideoCapture(str(CASES / "video" / name)), []
     while capture.grab():

@@ -68,7 +68,8 @@ def build_scene_graph_model(cfg: CfgNode) -> SceneGraphRCNN:
 def take_trained_vocabulary(cfg: CfgNode) -> None:
     """Set `cfg` to the classes of its MODEL.WEIGHTS, and to download nothing that those weights will replace."""
     check_weights_are_trusted(cfg)
-    set_vocabulary(cfg, checkpoint_vocabulary(cfg.MODEL.WEIGHTS) or get_vocabulary(cfg))
+    if vocabulary := checkpoint_vocabulary(cfg.MODEL.WEIGHTS) or get_vocabulary(cfg):
+        set_vocabulary(cfg, vocabulary)
     cfg.MODEL.TIMM.PRETRAINED &= not cfg.MODEL.WEIGHTS
     cfg.MODEL.SCENE_GRAPH.NEW_VOCABULARY = False
 

@@ -45,9 +45,8 @@ def merge(cfg: CfgNode, settings: Settings, source: str) -> None:
                 node = node[parent]
             node[leaf] = _coerce(key, _decoded(key, given, known[key]), known[key], source)
         else:
-            similar = difflib.get_close_matches(key.upper(), known, n=1, cutoff=0.8)
-            advice = f"is it {similar[0]}?" if similar else "another plugin's keys need --add-config MODULE:FUNCTION"
-            raise InputError(f"{source}: there is no key {key}; {advice}")
+            similar = "".join(f"; is it {name}?" for name in difflib.get_close_matches(key.upper(), known, n=1))
+            raise InputError(f"{source}: there is no key {key}{similar or '.'} Another plugin's need --add-config")
 
 
 def _decoded(key: str, value: Any, default: Any) -> Any:

@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ...config import get_vocabulary
 from ...errors import InputError
-from ..building import check_weights_are_trusted, completed, refusing_bad_settings
+from ..building import check_weights_are_trusted, completed, refusing_bad_settings, take_trained_vocabulary
 from ..checkpoint import Checkpointer, read_checkpoint
 from ..configuration.stored import dump_config
 from ..output_folder import OutputFolder
@@ -46,9 +46,18 @@ class SafeTrainer(DefaultTrainer):
         self._given_cfg = cfg
         with refusing_bad_settings():
             self.cfg = cfg = self.auto_scale_workers(completed(cfg), comm.get_world_size())
+        # A folder that holds a checkpoint can only be resumed, so it is compared before anything is touched.
+        last = checkpoint_to_resume(cfg.OUTPUT_DIR, resume=True)
+        require_on_every_rank(last, cfg.OUTPUT_DIR)
+        if last:
+            cfg.MODEL.WEIGHTS, cfg.MODEL.SCENE_GRAPH.RELATION_WEIGHTS = str(last), ""
+            take_trained_vocabulary(cfg)
+        check_weights_are_trusted(cfg)
         steps_per_epoch, self._data_digest = self.read_data(cfg)
         _set_schedule(cfg, steps_per_epoch)
         self.max_iter = cfg.SOLVER.MAX_ITER
+        if last:
+            require_same_run(cfg, self._data_digest, read_checkpoint(last, mapped=True), last)
         model = self.build_model(cfg)
         with refusing_bad_settings():
             optimizer = self.build_optimizer(cfg, model)
@@ -75,7 +84,7 @@ class SafeTrainer(DefaultTrainer):
             trainer=weakref.proxy(self),
             optimizer=OptimizerState(optimizer, bare(model)),
         )
-        self._is_resuming = False
+        self._is_resuming, self._has_checkpoint = False, last is not None
         self.register_hooks(self.build_hooks())
 
     def read_data(self, cfg: CfgNode) -> tuple[int, str]:
@@ -91,9 +100,7 @@ class SafeTrainer(DefaultTrainer):
         if comm.is_main_process():
             # The writers open their files as they are built.
             with OutputFolder(self.cfg.OUTPUT_DIR) as folder:
-                claim_folder(
-                    folder, self._given_cfg, is_resuming=bool(checkpoint_to_resume(self.cfg.OUTPUT_DIR, resume=True))
-                )
+                claim_folder(folder, self._given_cfg, is_resuming=self._has_checkpoint)
         found = super().build_hooks()
         if self.cfg.TEST.PRECISE_BN.ENABLED and not any(isinstance(hook, hooks.PreciseBN) for hook in found):
             raise InputError("TEST.PRECISE_BN.ENABLED needs batch normalisation that trains (MODEL.RESNETS.NORM BN)")
@@ -105,12 +112,9 @@ class SafeTrainer(DefaultTrainer):
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from the output folder's last checkpoint if `resume` and there is one, or load MODEL.WEIGHTS."""
-        last = checkpoint_to_resume(self.cfg.OUTPUT_DIR, resume=resume)
-        require_on_every_rank(last, self.cfg.OUTPUT_DIR)
-        if last:
+        if last := checkpoint_to_resume(self.cfg.OUTPUT_DIR, resume=resume):
             self._resume(last)
         else:
-            check_weights_are_trusted(self.cfg)
             self.load_initial_weights()
 
     def load_initial_weights(self) -> None:

@@ -1,8 +1,8 @@
 """Saving checkpoints and the config as a run goes."""
 
 import shutil
-from time import monotonic
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from detectron2.config import CfgNode

@@ -81,10 +81,6 @@ def run(job: Job) -> Results:
             torch.set_float32_matmul_precision(precision)
         if job.eval_only:
             return _evaluate(cfg, resume=job.resume)
-        if last:
-            cfg.MODEL.WEIGHTS = str(last)
-            cfg.MODEL.SCENE_GRAPH.RELATION_WEIGHTS = ""
-            take_trained_vocabulary(cfg)
         trainer = BYOLTrainer(cfg) if cfg.MODEL.META_ARCHITECTURE == "BYOL" else Trainer(cfg)
         trainer.resume_or_load(job.resume)
         if last:

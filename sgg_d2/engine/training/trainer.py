@@ -3,7 +3,6 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -134,7 +133,7 @@ class Trainer(SafeTrainer):
         return self._last_eval_results
 
     def _check_frozen_detector(self, cfg: CfgNode) -> None:
-        if not cfg.MODEL.WEIGHTS and not Path(cfg.OUTPUT_DIR, "last_checkpoint").exists():
+        if not cfg.MODEL.WEIGHTS:
             raise InputError("FREEZE_DETECTOR would keep the detector at random: set MODEL.WEIGHTS to a trained one")
         ours = Vocabulary(get_vocabulary(cfg).objects).by_alias(self._trained, cfg.MODEL.SCENE_GRAPH.ALIASES)
         if self._trained and cfg.MODEL.SCENE_GRAPH.NODES != "proposals" and (new := ours - self._trained):
