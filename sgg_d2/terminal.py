@@ -1,10 +1,11 @@
-"""Names come from files and go to a terminal, which would obey the control characters in them."""
+"""What reaches the terminal."""
 
 import logging
+import warnings
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelt out."""
+    """`text` with its control characters spelt out: names come from files, and a terminal would obey them."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
@@ -15,3 +16,9 @@ class EscapeControls(logging.Filter):
         if record.name.startswith("sgg_d2"):
             record.msg, record.args = printable(record.getMessage()), None
         return True
+
+
+def ignore_library_warnings() -> None:
+    """None is for users to act on: two are about detectron2's code, and we have our own limit on pixels."""
+    for message in ("torch.meshgrid: in an upcoming", "TypedStorage is deprecated", "Image size .* decompression bomb"):
+        warnings.filterwarnings("ignore", message)

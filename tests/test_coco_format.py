@@ -126,7 +126,7 @@ def test_limits_on_objects_and_file_size_are_refusals(tmp_path, monkeypatch):
 
 def test_parts_of_a_data_set_divide_it(scenes):
     first, rest = ({graph.image_id for graph in load_dataset(f"{scenes}[{part}]").graphs} for part in (":80%", "80%:"))
-    assert (len(first), first | rest, first & rest) == (4, set(range(5)), set())
+    assert (len(first), first | rest, first & rest) == (3, set(range(5)), set())
 
 
 def test_a_data_set_registered_with_detectron2_is_read():

@@ -15,7 +15,7 @@ from detectron2.structures import Boxes, Instances
 from helpers import random_boxes
 
 from sgg_d2 import NamedGraph, Relations, SceneGraph, Vocabulary
-from sgg_d2.visualization import Gallery, SceneGraphVisualizer, draw_node_link, save_pictures
+from sgg_d2.visualization import Gallery, SceneGraphVisualizer, draw_node_link, render_pictures
 
 PICTURE = np.full((600, 900, 3), 128, np.uint8)
 HOSTILE = '</svg><script>document.title="owned"</script> $\\frac{$ &amp; \\N'
@@ -95,14 +95,12 @@ def test_networkx_export_keeps_objects_and_edges():
     assert list(exported.edges(data="predicate")) == [(0, 1, "rides"), (0, 2, "wears")]
 
 
-def test_markup_in_names_is_drawn_and_exported_as_text(tmp_path):
-    save_pictures(
+def test_markup_in_names_is_drawn_and_exported_as_text():
+    files = render_pictures(
         rider(objects=(HOSTILE, "馬", 'a" -> b; "'), predicates=("$x^$", "b", "c")).confident(10, 0.05),
         PICTURE,
-        tmp_path,
-        "a",
     )
-    labels = re.findall(r'\[label="((?:[^"\\]|\\.)*)"\];\n', (tmp_path / "a.dot").read_text())
+    labels = re.findall(r'\[label="((?:[^"\\]|\\.)*)"\];\n', files[".dot"].decode())
     assert [re.sub(r"\\(.)", r"\1", label).replace("&amp;", "&") for label in labels] == [
         HOSTILE,
         "馬",
@@ -115,10 +113,10 @@ def test_markup_in_names_is_drawn_and_exported_as_text(tmp_path):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 def test_in_a_browser_pointing_at_a_triplet_lights_its_two_boxes_and_names_run_nothing(tmp_path):
     page = tmp_path / "index.html"
-    with Gallery(page) as gallery:
-        gallery.add(rider(objects=(HOSTILE, "horse", "hat")).confident(10, 0.05), PICTURE)
+    gallery = Gallery()
+    gallery.add(rider(objects=(HOSTILE, "horse", "hat")).confident(10, 0.05), PICTURE)
     pointing = '<script>document.querySelectorAll("li")[1].dispatchEvent(new Event("pointerenter"))</script>'
-    page.write_text(page.read_text() + pointing)
+    page.write_text(gallery.render() + pointing)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     flags += "--disable-component-update --disable-sync"
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []

@@ -5,12 +5,11 @@ import logging
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..errors import Terminated, one_line
-from ..terminal import EscapeControls, printable
+from ..terminal import EscapeControls, ignore_library_warnings, printable
 from . import data, evaluate, predict, prior, train
 
 
@@ -23,9 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler()
     handler.addFilter(EscapeControls())
     logging.basicConfig(format="%(message)s", handlers=[handler])
-    # Neither is for users to act on: one is about detectron2's code, and we have our own limit on pixels.
-    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
-    warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
+    ignore_library_warnings()
     try:
         with _sigterm_as_interrupt():
             return arguments.run(arguments) or 0

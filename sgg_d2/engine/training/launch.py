@@ -19,7 +19,7 @@ from detectron2.utils.file_io import PathManager
 from detectron2.utils.logger import setup_logger
 
 from ...errors import EXPECTED_ERRORS, InputError, Terminated
-from ...terminal import EscapeControls
+from ...terminal import EscapeControls, ignore_library_warnings
 from ..building import completed, take_trained_vocabulary, with_whole_weights
 from ..checkpoint import last_checkpoint
 from ..configuration import import_head_module
@@ -152,6 +152,7 @@ def _run_worker(local_rank: int, job: Job) -> None:
 
 
 def _run_in_group(job: Job, url: str, local_rank: int, local_size: int, rank: int, size: int) -> None:
+    ignore_library_warnings()
     on_cpu = job.cfg.MODEL.DEVICE == "cpu"
     if not on_cpu:
         torch.cuda.set_device(local_rank)
