@@ -190,10 +190,9 @@ def test_vrds_protocol_pools_triplets_and_matches_one_to_one():
     truths = [graph([(0, 0, 1), (0, 0, 1), (0, 1, 1)]), graph([(1, 0, 2)])]
     predictions = [graph([(0, 0, 1, 0.6), (0, 1, 1, 0.3)]), graph([(1, 0, 2, 0.9)])]
     found = score(truths, predictions, vrd_protocol=True)
-    assert [found[f"{task} {name}"] for task in ("predicate", "relationship") for name in ("R@50", "ngR@50")] == [
-        50,
-        75,
-    ] * 2
+    assert (found["relationship R@50"], found["relationship ngR@50"]) == (50, 75)
+    # There, each annotated row has a slot of its own.
+    assert (found["predicate R@50"], found["predicate ngR@50"]) == (75, 100)
 
 
 def test_phrase_detection_needs_only_the_union_box():

@@ -3,6 +3,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -20,7 +21,7 @@ def export(model: Path, detector: str) -> None:
     # With the detector's names embedded ahead of time, users' default predictions need no text encoder.
     names = HubDetector(detector, score_threshold=0, input_format="RGB").class_names.values()
     trained.set_extra_classes(list(names), with_detector=False)
-    schemata = branch.head.object_schemata
+    schemata: Any = branch.head.object_schemata
     embeddings = torch.cat([schemata.embeddings, schemata.extra_embeddings])
     weights = branch.state_dict() | {"head.object_schemata.embeddings": embeddings}
     save_file(weights, ROOT / "sgg_d2" / "starter" / "relations.safetensors")

@@ -39,6 +39,7 @@ class SafeTrainer(DefaultTrainer):
 
     #: Whether some trainable weights get no gradient, which training in several processes must be told.
     has_idle_parts = False
+    start_iter: int
 
     def __init__(self, cfg: CfgNode) -> None:
         # `DefaultTrainer.__init__` wraps the model for GPUs only, and has no step for us to replace.

@@ -49,7 +49,7 @@ class OptimizerState:
 
     def __init__(self, optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
         self._optimizer = optimizer
-        self._names = {weights: name for name, weights in model.named_parameters()}
+        self._names: dict[Tensor, str] = {weights: name for name, weights in model.named_parameters()}
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,7 @@ from torch import nn
 from ...config import get_vocabulary
 from ...errors import InputError
 from ...evaluation import SceneGraphEvaluator, format_results
+from ...modeling import SceneGraphRCNN
 from ...modeling.relations.branch import read_branch_weights
 from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
@@ -57,7 +58,7 @@ class Trainer(SafeTrainer):
         return self._data.results
 
     @classmethod
-    def build_model(cls, cfg: CfgNode) -> nn.Module:
+    def build_model(cls, cfg: CfgNode) -> SceneGraphRCNN:
         return build_scene_graph_model(completed(cfg))
 
     @classmethod

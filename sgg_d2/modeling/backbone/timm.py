@@ -65,7 +65,8 @@ class TimmBackbone(Backbone):
         model = create_timm_model(name, pretrained=pretrained, features_only=True, out_indices=stages, **options)
         self._is_transformer = bool(options)
         self._channels_last = getattr(model, "output_fmt", None) == "NHWC"
-        if hasattr(inner := getattr(model, "model", None), "pos_embed") and self._is_transformer:
+        inner: Any = getattr(model, "model", None)
+        if hasattr(inner, "pos_embed") and self._is_transformer:
             # timm drops the last LayerNorm, without which a few channels dwarf the rest.
             inner.norm, model.norm = nn.LayerNorm(inner.embed_dim, elementwise_affine=False), True
         self._out_features = [f"stage{stage}" for stage in stages]

@@ -112,10 +112,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if photographs:
             targets = [item["instances"].to(self.device) for item in photographs]
             images, features = self._features(photographs, keep=True)
-            proposals, proposal_losses = [], {}
+            proposals: list[Instances] = []
             if self.roi_heads.trains_on_proposals or self.vis_period:
                 proposals, proposal_losses = self.box_source.for_training(photographs, images, features, targets)
-            losses |= proposal_losses | self.roi_heads(images, features, proposals, targets)[1]
+                losses |= proposal_losses
+            losses |= self.roi_heads(images, features, proposals, targets)[1]
             if self.vis_period and get_event_storage().iter % self.vis_period == 0:
                 self.visualize_training(photographs, proposals)
         return losses

@@ -167,7 +167,8 @@ class DetectionRelationsMixin(RelationROIHeads):
         super()._load_from_state_dict(state_dict, prefix, *args)
         # From a detector's checkpoint, the branch's embedders start as copies of the (first) box head.
         source = f"{prefix}box_head.0." if isinstance(self.box_head, nn.ModuleList) else f"{prefix}box_head."
-        for path, embedder in self.relation_branch.regions.named_embedders():
+        regions = self.relation_branch.regions
+        for path, embedder in regions.named_embedders() if regions else ():
             for name, value in embedder.state_dict().items():
                 if (weights := state_dict.get(source + name)) is not None and weights.shape == value.shape:
                     state_dict.setdefault(f"{prefix}relation_branch.regions.{path}.{name}", weights)
