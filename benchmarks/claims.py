@@ -20,9 +20,14 @@ from sgg_d2.engine.training.launch import Job, run
 
 _IMP, _SCHEMATA = "MODEL.SCENE_GRAPH.IMP", "MODEL.SCENE_GRAPH.SCHEMATA"
 _EIGHT_PASSES = {f"{_SCHEMATA}.TEST_PASSES": 8, "TEST.EACH_STEP": True}
+# The claims are about the paper's own equations.
+_AS_WRITTEN = {f"{_IMP}.NORMALIZE": False}
 ITERATIONS = {
     "IMP, no messages": ("vrd/imp_resnet18_no_messages", {}),
-    **{f"IMP, {n} round{'s' * (n > 1)}": ("vrd/imp_resnet18", {f"{_IMP}.ITERATIONS": n}) for n in (1, 2, 3, 4)},
+    **{
+        f"IMP, {n} round{'s' * (n > 1)}": ("vrd/imp_resnet18", _AS_WRITTEN | {f"{_IMP}.ITERATIONS": n})
+        for n in (1, 2, 3, 4)
+    },
 }
 ASSIMILATION = {
     "Schemata": ("vrd/schemata_resnet18", _EIGHT_PASSES | {f"{_SCHEMATA}.INJECT_PREDICATES": True}),
@@ -38,8 +43,8 @@ ASSIMILATION = {
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "Frequency": ("vrd/frequency_resnet18", {}),
     **ITERATIONS,
-    "IMP, 2 rounds, average pool": ("vrd/imp_resnet18", {f"{_IMP}.POOLING": "average"}),
-    "IMP, 2 rounds, max pool": ("vrd/imp_resnet18", {f"{_IMP}.POOLING": "max"}),
+    "IMP, 2 rounds, average pool": ("vrd/imp_resnet18", _AS_WRITTEN | {f"{_IMP}.POOLING": "average"}),
+    "IMP, 2 rounds, max pool": ("vrd/imp_resnet18", _AS_WRITTEN | {f"{_IMP}.POOLING": "max"}),
     **ASSIMILATION,
     "Motifs": ("vrd/motifs_resnet18", {}),
     "10% labels, IC": ("vrd/schemata_10pct_ic", {}),

@@ -17,7 +17,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import SimpleTrainer
 from detectron2.modeling import build_model
-from detectron2.solver import build_optimizer as build_stock_optimizer
+from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 from measure import Work, compare_memory, compare_time
@@ -128,7 +128,9 @@ class Benchmark:
         ours = TrainingStep(
             models.ours, batches, optimizer, mixed_precision=False, max_grad_norm=cfg.SOLVER.MAX_GRAD_NORM
         )
-        plain = SimpleTrainer(models.plain, batches, build_stock_optimizer(cfg, models.plain))
+        trained = [weights for weights in models.plain.parameters() if weights.requires_grad]
+        plain_optimizer = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(trained, lr=0, weight_decay=0, fused=True)
+        plain = SimpleTrainer(models.plain, batches, plain_optimizer)
         # The warm-up step stands for the first epoch, which fills the feature cache.
         with EventStorage():
             return compare_time(ours.run_step, plain.run_step, self.repeats)
@@ -150,7 +152,7 @@ class Benchmark:
             "MODEL.TIMM.PRETRAINED": False,
             "MODEL.SCENE_GRAPH.NODES_PER_IMAGE": self.boxes,
             # An untrained detector must still fill the graph.
-            "MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0.0067,
+            "MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0.0067 * (config != "imp_vgg16"),
             "MODEL.RPN.NMS_THRESH": 0.5,
             "TEST.DETECTIONS_PER_IMAGE": -1,
         }
