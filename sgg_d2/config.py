@@ -49,6 +49,8 @@ def _add_backbone_keys(cfg: CfgNode) -> None:
     timm.NAME = "resnet18.a1_in1k"
     # Download the weights that NAME stands for. MODEL.WEIGHTS, if set, is loaded over them.
     timm.PRETRAINED = True
+    # Whether they may be fetched if they are not cached. A stored config is always read with False.
+    timm.DOWNLOAD = True
     # timm's `out_indices`. Stage 3 is the feature "stage3" in IN_FEATURES.
     timm.STAGES = [4]
     timm.FROZEN = True
@@ -103,6 +105,8 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     # Of the detections that come from one proposal, only the best is a node, as in Neural Motifs.
     graph.ONE_LABEL_PER_BOX = False
     graph.NODES_PER_IMAGE = 50
+    # SceneGraphRCNN also returns the detections that are no nodes, as GeneralizedRCNN always does.
+    graph.KEEP_ALL_DETECTIONS = False
     # In SGDet, relate only boxes that overlap, as Neural Motifs does. An image with none keeps all its pairs.
     graph.REQUIRE_OVERLAP = False
     # Let the relation head's labels replace the detector's.
@@ -168,6 +172,7 @@ def _add_data_keys(cfg: CfgNode) -> None:
         ["links", "rechts"],
         ["gauche", "droite"],
         ["izquierda", "derecha"],
+        ["izquierdo", "derecho"],
         ["sinistra", "destra"],
         ["esquerda", "direita"],
         ["слева", "справа"],

@@ -129,6 +129,8 @@ def test_a_report_replaces_only_a_report(cli, model_folder, scenes):
     Path("mine.html").write_text("mine")
     assert_refused(cli(*command, "mine.html"), "mine.html")
     assert cli(*command, "r.html").status == cli(*command, "r.html").status == 0
+    Path("r.html").write_text(Path("r.html").read_text().replace("<h2>", "<h2>My note: ", 1))
+    assert_refused(cli(*command, "r.html"), "r.html")
 
 
 def test_a_second_writer_is_refused_while_the_first_runs(cli, train_command, model_folder, photo, monkeypatch):
@@ -340,3 +342,50 @@ def test_a_missing_opencv_is_named_before_training(cli, train_command, monkeypat
     run = cli(*train_command("m"))
     assert_refused(run, "OpenCV")
     assert "Starting training" not in run.out
+
+
+def test_links_in_a_strangers_folder_unpickle_and_append_to_nothing(cli, gift, photo):
+    gift()
+    Path("notes.txt").write_text("mine")
+    Path("gift/log.txt").unlink()
+    Path("gift/log.txt").symlink_to("../notes.txt")
+    assert_refused(cli("train", "--config-file", "gift/config.yaml", "--eval-only"), "is a link")
+    Path("gift/w.pkl").write_text("cos\nmkdir\n(S'sprung'\ntR.")
+    Path("gift/model_final.pth").unlink()
+    Path("gift/model_final.pth").symlink_to("w.pkl")
+    assert_refused(cli("predict", "--model", "gift", "--output", "out", photo))
+    assert (Path("sprung").exists(), Path("notes.txt").read_text()) == (False, "mine")
+
+
+def test_a_dump_under_another_name_keeps_its_own_output_folder_and_weights(model_folder):
+    Path("exp.yaml").write_text(
+        (model_folder / "config.yaml").read_text().replace(f"OUTPUT_DIR: {model_folder}", "OUTPUT_DIR: exp")
+    )
+    cfg = load_config("exp.yaml")
+    assert (cfg.OUTPUT_DIR, Path(cfg.MODEL.WEIGHTS)) == ("exp", model_folder / "model_final.pth")
+
+
+def test_a_stopped_runs_config_stands_for_its_own_checkpoint(cli, train_command, model_folder):
+    settings = {"MODEL.WEIGHTS": model_folder / "model_final.pth", "SOLVER.CHECKPOINT_PERIOD": 2}
+    assert cli(*train_command("m", **UNTESTED, **settings)).status == 0
+    Path("m/model_final.pth").unlink()
+    Path("m/last_checkpoint").write_text("model_0000001.pth")
+    assert Path(load_config("m/config.yaml").MODEL.WEIGHTS).name == "model_0000001.pth"
+
+
+def test_a_run_on_some_of_the_datas_classes_resumes(cli, train_command):
+    settings = UNTESTED | {f"{GRAPH}.OBJECT_CLASSES": ["block", "ball", "cone"]}
+    assert cli(*train_command("m", **settings)).status == 0
+    assert "from iteration 4" in cli(*train_command("m", "--resume", **settings, **{"SOLVER.MAX_ITER": 5})).out
+
+
+def test_a_rerun_in_which_images_fail_keeps_the_earlier_records_and_says_what_made_the_new(
+    cli, model_folder, scenes, photo
+):
+    command = ["predict", "--model", model_folder, "--output", "out", "--no-pictures"]
+    assert cli(*command, scenes.parent).status == 0
+    Path("broken.jpg").write_text("no")
+    assert cli(*command, "--top-k", 3, photo, "broken.jpg").status == 1
+    assert [len(read_lines(f"out/predictions{kept}.jsonl")) for kept in ("", ".kept-1")] == [1, 5]
+    origin = json.loads(Path("out/.sgg_d2/predictions.jsonl.origin.json").read_text())
+    assert (Path(origin["weights"]).parent, origin["options"]["top_k"]) == (model_folder, 3)

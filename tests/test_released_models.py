@@ -12,7 +12,8 @@ from detectron2.engine import DefaultPredictor
 from helpers import REFERENCE, TINY, flat, python_block
 
 from sgg_d2 import Predictor, add_sgg_config
-from sgg_d2.data import read_image
+from sgg_d2.data import load_dataset, read_image
+from sgg_d2.engine import Trainer, load_config
 from sgg_d2.engine.training.step import TrainingStep
 from sgg_d2.structures import graph_from_instances
 
@@ -113,3 +114,21 @@ def test_the_manuals_python_programs_run(monkeypatch):
     quick += ["MODEL.RPN.IN_FEATURES", "['stage2']", "MODEL.ROI_HEADS.IN_FEATURES", "['stage2']"]
     exec(python_block("training.md").replace('"test.json"]', f'"test.json", *{quick}]'), scope := {})
     assert list(scope["trainer"].results["test.json"]) == ["predcls", "sgcls", "sgdet"]
+
+
+def test_it_resumes_from_a_config_that_detectron2_read():
+    cfg = get_cfg()
+    add_sgg_config(cfg)
+    cfg.merge_from_file("imp/config.yaml")
+    cfg.SOLVER.MAX_ITER, cfg.MODEL.DEVICE = 7, "cpu"
+    trainer = Trainer(cfg)
+    trainer.resume_or_load(resume=True)
+    trainer.train()
+    assert (trainer.start_iter, torch.load("imp/model_final.pth")["iteration"]) == (6, 6)
+
+
+def test_its_parts_of_a_data_set_hold_the_images_that_they_held():
+    config = Path("imp/config.yaml")
+    config.write_text(config.read_text().replace("scenes/annotations.json", "scenes/annotations.json[:80%]"))
+    (name,) = load_config(config).DATASETS.TRAIN
+    assert sorted(graph.image_id for graph in load_dataset(name).graphs) == [0, 1, 2, 4]

@@ -15,7 +15,7 @@ import torch
 from detectron2 import model_zoo
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import LazyConfig, instantiate
-from detectron2.data import build_detection_test_loader, build_detection_train_loader
+from detectron2.data import DatasetCatalog, build_detection_test_loader, build_detection_train_loader
 from detectron2.data.datasets import register_coco_instances
 from detectron2.engine import DefaultTrainer, SimpleTrainer
 from detectron2.evaluation import COCOEvaluator, DatasetEvaluators, inference_on_dataset
@@ -24,9 +24,21 @@ from detectron2.modeling.roi_heads import CascadeROIHeads
 from detectron2.solver import build_optimizer
 from detectron2.structures import Instances
 from detectron2.utils.events import EventStorage
-from helpers import GRAPH, ROOT, assert_refused, changed_copy, flat, python_block, random_input, tiny_config, tiny_model
+from helpers import (
+    GRAPH,
+    ROOT,
+    assert_refused,
+    changed_copy,
+    flat,
+    python_block,
+    random_input,
+    tiny_config,
+    tiny_model,
+    weights_in,
+)
+from safetensors.torch import save_file
 
-from sgg_d2 import InputError, Vocabulary
+from sgg_d2 import InputError, Predictor, Vocabulary
 from sgg_d2.config import set_vocabulary
 from sgg_d2.data import SceneGraphMapper, load_dataset
 from sgg_d2.data.shapes import VOCABULARY
@@ -116,7 +128,8 @@ def test_the_manuals_script_gives_masks_and_relations_together(zoo_config, shape
     ("stock_name", "name"),
     [("StandardROIHeads", "SceneGraphROIHeads"), ("CascadeROIHeads", "CascadeSceneGraphROIHeads")],
 )
-def test_a_detector_finds_with_relations_just_what_it_found_without(stock_name, name):
+@pytest.mark.parametrize("runs_tasks", [False, True])
+def test_a_detector_finds_with_relations_just_what_it_found_without(stock_name, name, runs_tasks):
     settings = {
         "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
         "MODEL.MASK_ON": True,
@@ -125,6 +138,9 @@ def test_a_detector_finds_with_relations_just_what_it_found_without(stock_name, 
         "MODEL.ROI_MASK_HEAD.CONV_DIM": 4,
     }
     stock, ours = (tiny_model(**settings, **{"MODEL.ROI_HEADS.NAME": kind}).eval() for kind in (stock_name, name))
+    if runs_tasks:
+        settings |= {"MODEL.META_ARCHITECTURE": "SceneGraphRCNN", "MODEL.ROI_HEADS.NAME": name}
+        ours = tiny_model({"KEEP_ALL_DETECTIONS": True}, **settings).eval()
     ours.load_state_dict(ours.state_dict() | stock.state_dict())
     item = random_input(0)
     with torch.no_grad():
@@ -287,6 +303,7 @@ def test_our_command_trains_scores_and_predicts_with_a_zoo_config(cli, shaped_sc
     (results,) = json.loads(Path("output/results.json").read_text()).values()
     assert set(results) == {"predcls", "sgcls", "sgdet", "segm", "keypoints"}
     assert {"loss_mask", "loss_keypoint"} < set(json.loads(Path("output/metrics.json").read_text().splitlines()[0]))
+    assert Predictor("output").model.keep_all_detections
     assert cli("predict", "--model", "output", "--output", "out", shaped_scenes.with_name("0000.png")).status == 0
 
 
@@ -301,3 +318,36 @@ def test_our_command_trains_scores_and_predicts_with_a_zoo_config(cli, shaped_sc
 def test_a_zoo_config_that_makes_no_relations_gets_one_line(cli, scenes, zoo_config, heads, message):
     settings = SMALL_ZOO | {"MODEL.ROI_HEADS.NAME": heads, "DATASETS.TRAIN": scenes, "DATASETS.TEST": scenes}
     assert_refused(cli("train", "--config-file", model_zoo.get_config_file(zoo_config), *flat(settings)), message)
+
+
+def test_neither_resuming_nor_a_validation_loss_adds_to_the_counts(scenes):
+    cfg = stock_config(scenes, {"HEAD": "FrequencyHead"})
+    for cfg.SOLVER.MAX_ITER in (1, 8, 16):
+        trainer = StockTrainer(cfg)
+        trainer.resume_or_load(resume=True)
+        trainer.train()
+    with torch.no_grad(), EventStorage():
+        trainer.model([random_input(4)])
+    assert counted(trainer.model) == annotated(scenes)
+
+
+def test_a_record_whose_relations_cant_be_found_is_refused(scenes):
+    cfg = stock_config(scenes)
+    record = DatasetCatalog.get("stock")[0]
+    with pytest.raises(InputError, match="must be in the config's DATASETS"):
+        SceneGraphMapper(cfg, False)(record)
+    record["annotations"][0]["bbox"][0] += 1
+    with pytest.raises(InputError, match="a box that its data set lacks"):
+        SceneGraphMapper(cfg, True)(record)
+
+
+def test_a_branch_from_its_own_file_joins_a_detector_unchanged(model_folder):
+    trained = weights_in(model_folder)
+    branch = {key.partition("relation_branch.")[2]: value for key, value in trained.items() if "relation_branch" in key}
+    save_file(branch, "branch.safetensors")
+    cfg = tiny_config({"IMP.LABELS": True, "RELATION_WEIGHTS": "branch.safetensors"})
+    set_vocabulary(cfg, VOCABULARY)
+    model = build_model(cfg).eval()
+    model.load_state_dict({key: value for key, value in trained.items() if "relation_branch" not in key}, strict=False)
+    torch.testing.assert_close(model.state_dict(), trained, atol=0, rtol=0)
+    assert len(model([random_input(2)])[0]["predcls"].pred_relations.pairs) == 2

@@ -1,17 +1,22 @@
 """detectron2's config keys and `DefaultTrainer`'s extension points, under our trainer."""
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+import yaml
 from detectron2.config import CfgNode
 from detectron2.data import build_detection_train_loader
 from detectron2.engine import DefaultTrainer, HookBase, hooks
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils.events import EventStorage
 from helpers import GRAPH, assert_refused, changed_copy, flat, folder_state, weights_in
 
-from sgg_d2 import Predictor
+from sgg_d2 import InputError, Predictor
 from sgg_d2.cli import main
 from sgg_d2.data import SceneGraphMapper, load_dataset
 from sgg_d2.engine import Trainer, load_config
@@ -254,3 +259,64 @@ def test_a_heads_own_losses_are_logged(cli, train_command):
     assert run.status == 0
     logged = json.loads(Path("m/metrics.json").read_text().splitlines()[0])
     assert (logged["loss_x"], logged["loss_predicate"]) == (2, 7)
+
+
+def test_a_subclasss_own_scheduler_hook_model_and_evaluator_survive_a_resume(train_command, scenes):
+    rates = []
+
+    class Best(HookBase):
+        def before_step(self):
+            rates.append(self.trainer.optimizer.param_groups[0]["lr"])
+
+        def state_dict(self):
+            return {"best": np.mean([1.0, 2.0])}
+
+        def load_state_dict(self, state):
+            rates.append(state["best"])
+
+    class Constant(DatasetEvaluator):
+        def evaluate(self):
+            return {"mine": {"score": np.float32(1)}}
+
+    class Mine(Trainer):
+        @classmethod
+        def build_model(cls, cfg):
+            return GeneralizedRCNN(cfg)
+
+        @classmethod
+        def build_lr_scheduler(cls, cfg, optimizer):
+            return torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.1)
+
+        @classmethod
+        def build_evaluator(cls, cfg, dataset_name):
+            return Constant()
+
+    for length in (3, 5):
+        trainer = Mine(
+            load_config("demo", train_command("m", **{"SOLVER.MAX_ITER": length, "SOLVER.BASE_LR": 0.01})[3:])
+        )
+        trainer.register_hooks([Best(), hooks.BestCheckpointer(9, trainer.checkpointer, "mine/score")])
+        trainer.resume_or_load(resume=True)
+        trainer.train()
+    assert rates == pytest.approx([1e-2, 1e-2, 1e-3, 1.5, 1e-3, 1e-4])
+    assert json.loads(Path("m/results.json").read_text()) == {str(scenes): {"mine": {"score": 1}}}
+
+
+def test_a_subclasss_own_loader_cant_leak_withheld_labels(train_command):
+    class Mine(Trainer):
+        @classmethod
+        def build_train_loader(cls, cfg):
+            return build_detection_train_loader(cfg, mapper=SceneGraphMapper(cfg, True))
+
+    settings = {"DATASETS.LOW_LABEL.FRACTION": 0.4, "DATASETS.LOW_LABEL.WITHHELD": "none"}
+    with pytest.raises(InputError, match="LOW_LABEL"):
+        Mine(load_config("demo", train_command("m", **settings)[3:])).train()
+
+
+def test_a_model_folder_from_a_newer_detectron2_opens(model_folder, scenes):
+    shutil.copytree(model_folder, "m")
+    settings = yaml.safe_load(Path("m/config.yaml").read_text())
+    settings["SOLVER"] |= {"BASE_LR_END": 0.0, "NUM_DECAYS": 3}
+    Path("m/config.yaml").write_text(yaml.safe_dump(settings))
+    photo = scenes.with_name("0000.png")
+    assert Predictor("m")(photo).triplets() == Predictor(model_folder)(photo).triplets()

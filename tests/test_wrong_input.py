@@ -58,7 +58,7 @@ def mapped_epochs(path, epochs=8, **options):
 @pytest.mark.parametrize(
     ("left", "right", "is_flipped"),
     [
-        ("al lado izquierdo de", "al lado derecho de", False),
+        ("al lado izquierdo de", "al lado derecho de", True),
         ("vasemmalla", "oikealla", False),
         ("lefthand", "righthand", True),
         ("left of", "right of", True),
@@ -138,6 +138,8 @@ def test_an_image_never_changes_sides_as_the_data_grow(tmp_path):
     ("recorded", "is_refused"),
     [
         ("train/images/0000.png", True),
+        ("/coco/train2017/0000.png", True),
+        ("data/photos/0000.png", False),
         ("/elsewhere/train/images/0000.png", True),
         ("other/0000.png", True),
         ("test/images/0000.png", False),
@@ -196,6 +198,27 @@ def test_predictions_that_cant_be_meant_are_refused(cli, predict, scenes, field,
     if also_as_boxes:
         run = predict("--boxes", "p.jsonl", scenes.with_name("0000.png"))
         assert (run.status, cause in run.err) == (1, True)
+
+
+def test_a_slightly_larger_frame_is_refused_and_unclipped_boxes_are_not(cli, predict, scenes):
+    records = true_records(scenes)
+    for record in records:
+        record["objects"].append({"box": [0, 100, 192, 128], "label": "block", "score": 1})
+        for entry in record["objects"]:
+            entry["box"] = [1.2 * side for side in entry["box"]]
+    assert_refused(cli("evaluate", "--gt", scenes, "--pred", write_lines(Path("p.jsonl"), records)), "1.20 times")
+    for boxes in ([[0, 20, 115, 143], [58, 25, 182, 147]], [[150, 20, 250, 60]]):
+        write_lines(Path("b.jsonl"), [{"file_name": "0000.png", "objects": [{"box": box} for box in boxes]}])
+        assert predict("--boxes", "b.jsonl", scenes.with_name("0000.png")).status == 0
+
+
+def test_images_of_one_name_in_many_folders_are_still_divided(tmp_path):
+    images = [{"id": number, "file_name": f"scene{number}/rgb.png"} for number in range(100)]
+    path = write_json(
+        tmp_path / "a.json", coco_content() | {"images": images, "annotations": [], "rel_annotations": []}
+    )
+    assert 65 < len(load_dataset(f"{path}[:80%]").graphs) < 95
+    assert len(load_dataset(f"{path}[:80% by rank]").graphs) == 80
 
 
 def test_a_truth_with_no_relation_is_refused(cli, train_command, scenes, tmp_path):
@@ -258,6 +281,17 @@ def test_deep_colour_is_read_and_values_that_are_no_brightness_are_refused():
         read_image("depth.tif")
 
 
+@pytest.mark.parametrize(
+    ("peak", "dtype", "stray"),
+    [(3, np.float32, 3), (1, np.float32, 40), (1, np.float32, -0.002), (4095, np.uint16, 65535)],
+)
+def test_a_stray_pixel_doesnt_set_a_deep_images_scale(peak, dtype, stray):
+    values = np.linspace(0, peak, 6400).reshape(80, 80).astype(dtype)
+    values[5, 5] = stray
+    Image.fromarray(values).save("a.tif")
+    assert read_image("a.tif").mean() == pytest.approx(127, abs=2)
+
+
 def test_a_huge_jpeg_is_decoded_near_the_size_needed_and_keeps_its_coordinates(model_folder, scenes):
     Image.open(scenes.with_name("0000.png")).resize((7680, 5120), Image.Resampling.NEAREST).save("huge.jpg")
     pixels, size = read_reduced_image("huge.jpg", 128)
@@ -293,6 +327,22 @@ def test_a_rate_that_doesnt_divide_the_videos_is_kept_and_a_cut_file_is_reported
     Path("cut.avi").write_bytes(Path("clip.avi").read_bytes()[: Path("clip.avi").stat().st_size * 3 // 10])
     run = predict("cut.avi")
     assert (run.status, "cut short" in run.err, len(read_lines("out/predictions.jsonl"))) == (1, True, 3)
+
+
+@pytest.mark.parametrize("name", ["vfr_12s.mp4", "recorder_10s.webm", "portrait_phone.mp4"])
+def test_a_whole_video_is_never_called_cut_short_whatever_its_header_counts(name, monkeypatch):
+    class Overcounting:
+        def __init__(self, path, opened=cv2.VideoCapture):
+            self.capture = opened(path)
+
+        def __getattr__(self, name):
+            return getattr(self.capture, name)
+
+        def get(self, which):
+            return 1e6 if which == cv2.CAP_PROP_FRAME_COUNT else self.capture.get(which)
+
+    monkeypatch.setattr(cv2, "VideoCapture", Overcounting)
+    assert len(list(read_frames(CASES / "video" / name, 1))) > 0
 
 
 def test_a_phones_portrait_video_is_upright(monkeypatch):
@@ -416,3 +466,12 @@ def test_an_empty_last_checkpoint_gets_one_line(cli, train_command):
     Path("m").mkdir()
     Path("m/last_checkpoint").touch()
     assert_refused(cli(*train_command("m", "--resume")), "last_checkpoint")
+
+
+@pytest.mark.parametrize(
+    "content", [{"state_dict": {}}, {"other.weight": torch.zeros(1)}, None], ids=["nested", "foreign", "pickle"]
+)
+def test_weights_that_would_load_nothing_get_one_line(cli, train_command, content):
+    Path("w.pkl").write_text("<html>Not found</html>")
+    torch.save(content, "w.pth")
+    assert_refused(cli(*train_command("m", **{"MODEL.WEIGHTS": "w.pth" if content else "w.pkl"})))

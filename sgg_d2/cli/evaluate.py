@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import write_text
 from .arguments import add_image_root_argument, positive_int
 
 
@@ -35,14 +34,14 @@ def add_parser(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ..engine.evaluation.report_file import check_report_path, save_report
     from ..engine.evaluation.scoring import score_file
-    from ..engine.output_folder import is_our_page
     from ..evaluation import format_results
 
     if arguments.report and arguments.report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report needs a name that ends in .html, not {arguments.report}")
-    if arguments.report and arguments.report.exists() and not is_our_page(arguments.report):
-        raise InputError(f"{arguments.report} is not sgg_d2's own and would be replaced; choose another --report")
+    if arguments.report:
+        check_report_path(arguments.report)
     scorer = score_file(
         arguments.gt,
         arguments.pred,
@@ -55,5 +54,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.report:
         from ..engine.evaluation.reporting import render_report
 
-        write_text(arguments.report, render_report(arguments.gt, {arguments.pred.name: scorer}))
+        save_report(arguments.report, render_report(arguments.gt, {arguments.pred.name: scorer}))
     print(json.dumps(metrics) if arguments.json else format_results({"percent": metrics}))

@@ -197,7 +197,7 @@ class DatasetBuilder:
                 graphs.append(self._graph(image_id, self._images[image_id]))
         if not self._images and not self._faults:
             self._faults.append(f"{self.source}: it lists no image")
-        if not self._faults and (problem := frame_problem_in(graphs)):
+        if not self._faults and (problem := frame_problem_in(graphs, may_be_corners=True)):
             self._faults.append(f"{self.source}: {problem}")
         for name, first in (self._objects.respelt | self._predicates.respelt).items():
             self._notes["spellings taken as one class"].append(f"{first!r} and {name!r}")

@@ -14,7 +14,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ..errors import InputError
 from ..files import read_json
 from .builder import as_id
-from .dataset import GraphDataset, place_by_name, to_dataset_dict
+from .dataset import GraphDataset, to_dataset_dict
 from .formats import coco, dataset_dicts, nyu, read_annotations, triples_table, vg150, vrd
 from .image_folders import find_images
 from .images import check_images
@@ -24,7 +24,9 @@ from .triples import Triples
 logger = logging.getLogger(__name__)
 
 _SPLIT = re.compile(r"(?P<name>.+)\[(?P<split>[a-z_]+)\]")
-_PART = re.compile(r"(?P<name>.+)\[(?:(?P<start>\d+(?:\.\d+)?)%)?:(?:(?P<stop>\d+(?:\.\d+)?)%)?\]")
+_PART = re.compile(
+    r"(?P<name>.+)\[(?:(?P<start>\d+(?:\.\d+)?)%)?:(?:(?P<stop>\d+(?:\.\d+)?)%)?(?P<by_rank> by rank)?\]"
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ def read_dataset(name: str, image_root: str = "") -> GraphDataset:
         dataset = read_dataset(part["name"], image_root)
         start, stop = float(part["start"] or 0) / 100, float(part["stop"] or 100) / 100
         # By each image's own name, not by its rank, so that none changes sides when the data grow.
-        graphs = [graph for graph in dataset.shuffled(seed=-1) if start <= place_by_name(graph, -1) < stop]
+        places = zip(dataset.places(seed=-1), dataset.graphs, strict=True)
+        graphs = [graph for place, graph in sorted(places, key=lambda entry: entry[0]) if start <= place < stop]
+        if part["by_rank"]:
+            graphs = dataset.shuffled(seed=-1)[round(start * len(dataset.graphs)) : round(stop * len(dataset.graphs))]
         if not graphs and not dataset.faults:
             raise InputError(f"{name} holds none of the {len(dataset.graphs)} images")
         return replace(dataset, graphs=graphs)

@@ -98,17 +98,21 @@ class GraphDataset:
 
     def shuffled(self, seed: int) -> list[SceneGraph]:
         """The graphs in an order that depends only on their file names and `seed`."""
-        return sorted(self.graphs, key=lambda graph: place_by_name(graph, seed))
+        return [self.graphs[position] for position in np.argsort(self.places(seed), kind="stable")]
+
+    def places(self, seed: int) -> list[float]:
+        """A number from 0 to 1 for each image, from `seed` and its file name, with its folders where names repeat."""
+        paths = [Path(graph.file_name).parts for graph in self.graphs]
+        # Only where most repeat, as in scene1/rgb.png, scene2/rgb.png: a few new repeats must not move every image.
+        distinct, depth = len(set(paths)), 1
+        while 2 * len({parts[-depth:] for parts in paths}) <= distinct - 1:
+            depth += 1
+        digests = (hashlib.sha256(f"{seed} {'/'.join(parts[-depth:])}".encode()).digest() for parts in paths)
+        return [int.from_bytes(digest[:6]) / 256**6 for digest in digests]
 
     def triples(self) -> np.ndarray:
         """(R, 3) the subject class, predicate and object class of every relation."""
         return np.concatenate([np.zeros((0, 3), np.int64), *(graph.triples() for graph in self.graphs)])
-
-
-def place_by_name(graph: SceneGraph, seed: int) -> float:
-    """A number from 0 to 1 that depends only on the image's file name and `seed`."""
-    digest = hashlib.sha256(f"{seed} {Path(graph.file_name).name}".encode()).digest()
-    return int.from_bytes(digest[:6]) / 256**6
 
 
 def _most_frequent(names: tuple[str, ...], uses: list[np.ndarray], count: int) -> tuple[str, ...]:

@@ -4,10 +4,12 @@ import filecmp
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from unicodedata import normalize
 
+# Folders further up say nothing about an image's split.
+_NEAR_FOLDERS = 3
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test|dev)(?:ing|id|idation)?(?![a-z])")
 
 
@@ -40,15 +42,20 @@ def _reversed_parts(file_name: str) -> tuple[str, ...]:
 def is_another_photograph(recorded: str, actual: str) -> bool:
     """Whether two paths with the same file name are of different photographs.
 
-    If both files are here, their content decides. Otherwise the paths must agree as far as the record's goes, unless
-    it is another machine's: that is taken for a copy, as long as the folders where they part name no other split.
+    A path that is the end of the other is the same one. Failing that, the files' content decides if both are here.
+    Otherwise one is taken for another machine's copy, unless its folders name another split.
     """
-    if os.path.isfile(recorded) and os.path.isfile(actual):
-        return not (os.path.samefile(recorded, actual) or filecmp.cmp(recorded, actual, shallow=False))
-    parts = zip(_reversed_parts(recorded), _reversed_parts(os.path.abspath(actual)), strict=False)
-    theirs, ours = next(((one, other) for one, other in parts if one != other), ("..", ".."))
-    if theirs in ("..", "/"):
+    theirs, ours = _reversed_parts(recorded), _reversed_parts(os.path.abspath(actual))
+    if ours[: len(theirs)] == theirs:
         return False
-    splits = [set(_SPLIT.findall(folder.lower())) for folder in (theirs, ours)]
-    is_absolute = bool(re.match(r"[/\\~]|[A-Za-z]:|\w+://", recorded))
-    return not is_absolute or (all(splits) and splits[0] != splits[1])
+    if os.path.isfile(recorded) and os.path.isfile(actual):
+        return not filecmp.cmp(recorded, actual, shallow=False)
+    return names_another_split(theirs[1 : 1 + _NEAR_FOLDERS], ours[1 : 1 + _NEAR_FOLDERS])
+
+
+def names_another_split(folders: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether both lists of folders, each from the innermost out, name a split, and not the same one."""
+    first, second = (
+        next((found for name in names if (found := _SPLIT.findall(name.lower()))), None) for names in (folders, others)
+    )
+    return bool(first and second and not set(first) & set(second))

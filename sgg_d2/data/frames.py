@@ -14,8 +14,14 @@ _ENOUGH = 5
 _SAME_OBJECT_IOU = 0.5
 
 
-def frame_problem(boxes: np.ndarray, width: float | np.ndarray, height: float | np.ndarray) -> str | None:
-    """What is wrong with (N, 4) corners for an image of this size, or for (N,) sizes, with its likely cause."""
+def frame_problem(
+    boxes: np.ndarray, width: float | np.ndarray, height: float | np.ndarray, *, may_be_corners: bool = False
+) -> str | None:
+    """What is wrong with (N, 4) corners for an image of this size, or for (N,) sizes, with its likely cause.
+
+    Args:
+        may_be_corners: the file gave each box as a corner and a size, where a second corner is an easy mistake.
+    """
     if not len(boxes):
         return None
     limits = np.broadcast_to(np.stack([width, height], axis=-1), (len(boxes), 2)).astype(np.float64)
@@ -25,8 +31,9 @@ def frame_problem(boxes: np.ndarray, width: float | np.ndarray, height: float | 
     overruns = ((high > (1 + _FAR) * limits) | (low < -_FAR * limits)).any(axis=1)
     # Read as a corner and a size, corners give a box whose "size" is its far corner.
     like_corners = (high - low <= limits + 1).all() and (high - low > low).all()
-    is_habit = len(boxes) >= _ENOUGH and overruns.mean() >= 0.5
-    if not (outside.mean() > 0.5 or is_habit or (like_corners and overruns.sum() >= max(2, len(boxes) / 10))):
+    is_habit = len(boxes) >= _ENOUGH and (overruns.mean() >= 0.5 or (like_corners and overruns.mean() >= 0.1))
+    is_lost = outside.mean() > 0.5 and (inside < 0.25 * (high - low + 1).prod(axis=1)).any()
+    if not (is_habit or is_lost or (like_corners and may_be_corners and overruns.sum() >= 2)):
         return None
     worst = (high / limits).max(axis=1).argmax()
     if like_corners:
@@ -41,12 +48,25 @@ def frame_problem(boxes: np.ndarray, width: float | np.ndarray, height: float | 
     )
 
 
-def frame_problem_in(graphs: Sequence[SceneGraph]) -> str | None:
+def frame_problem_in(graphs: Sequence[SceneGraph], *, may_be_corners: bool = False) -> str | None:
     """`frame_problem` for all the boxes of the graphs whose sizes are known."""
     if not (graphs := [graph for graph in graphs if graph.width and graph.height]):
         return None
     sizes = np.repeat([(graph.width, graph.height) for graph in graphs], [len(graph.boxes) for graph in graphs], axis=0)
-    return frame_problem(np.concatenate([graph.boxes for graph in graphs]), *sizes.T)
+    boxes = np.concatenate([graph.boxes for graph in graphs])
+    return frame_problem(boxes, *sizes.T, may_be_corners=may_be_corners) or _common_stretch(graphs)
+
+
+def _common_stretch(graphs: Sequence[SceneGraph]) -> str | None:
+    """In most photographs some box reaches an edge, so a slightly larger frame shows as one ratio in many of them."""
+    sample = [graph for graph in graphs[:: len(graphs) // 500 + 1] if len(graph.boxes)]
+    ratios = np.array([(graph.boxes[:, 2:] / (graph.width, graph.height)).max() for graph in sample])
+    if len(ratios) < _ENOUGH or (ratio := np.quantile(ratios, 0.75)) < 1 + _FAR:
+        return None
+    # Boxes that simply aren't clipped pass the edge by any amount.
+    if (np.abs(ratios / ratio - 1) < 0.02).mean() < 0.25:
+        return None
+    return f"in many images the boxes reach {ratio:.2f} times the image's size; are they for a resized image?"
 
 
 def scale_problem(truths: Sequence[SceneGraph], predictions: Sequence[SceneGraph]) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 
 from ..errors import InputError
 from .dataset import GraphDataset
+from .file_names import names_another_split
 
 _SAMPLE = 20
 _USUAL_SUBFOLDERS = ("images", "VG_100K", "VG_100K_2")
@@ -37,6 +38,12 @@ def find_images(dataset: GraphDataset, annotations: Path, image_root: str = "") 
             break
         tried = endings[:: len(endings) // _SAMPLE + 1]
         if places := [place for place in folders if any((place / ending).is_file() for ending in tried)]:
+            if names_another_split(names[0][-length - 1 :: -1], places[0].resolve().parts[:-3:-1]) and length < len(
+                names[0]
+            ):
+                raise InputError(
+                    f"{places[0]} holds another split's images than {PurePath(*names[0])} of {dataset.source}"
+                )
             for graph, ending in zip(dataset.graphs, endings, strict=True):
                 paths = [place / ending for place in places]
                 graph.file_name = str(next(filter(Path.is_file, paths), paths[0]))

@@ -83,13 +83,16 @@ def _read_deep_colour(path: str | Path, ignore_exif: bool) -> np.ndarray:
 
 def _to_8_bits(path: str | Path, values: np.ndarray) -> np.ndarray:
     """Deep files seldom say how many bits are in use, so it is the least even number that holds the values."""
-    low, high = values.min(), values.max()
-    if not 0 <= low <= high < 2**32:
+    # A few hot or dead pixels must not set the scale.
+    low, high = np.quantile(values, [0.001, 0.999], method="nearest").tolist()
+    if not (np.isfinite(values).all() and -0.05 * high <= low <= high < 2**32):
         raise InputError(f"{path} has values from {low} to {high}, which are no brightnesses; save it in 8 or 16 bits")
-    if values.dtype.kind == "f" and high < 2:
-        return (values.clip(max=1) * 255).round().astype(np.uint8)
-    bits = max(int(high).bit_length(), 8)
-    return (values // 2 ** (bits + bits % 2 - 8)).astype(np.uint8)
+    if values.dtype.kind == "f" and high < 64:
+        scaled = (values * (255 / (1 if high < 1.2 else high))).round()
+    else:
+        bits = max(int(high).bit_length(), 8)
+        scaled = values // 2 ** (bits + bits % 2 - 8)
+    return scaled.clip(0, 255).astype(np.uint8)
 
 
 def image_size(path: str | Path, *, ignore_exif: bool = False, decode: bool = False) -> tuple[int, int]:
@@ -143,7 +146,7 @@ def check_images(dataset: GraphDataset, *, decode: bool = True) -> None:
             graph.width, graph.height = size
         except InputError as error:
             dataset.faults.append(f"{dataset.source}: image {graph.image_id}: {error}")
-    if problem := frame_problem_in(unsized):
+    if problem := frame_problem_in(unsized, may_be_corners=True):
         dataset.faults.append(f"{dataset.source}: {problem}")
 
 

@@ -13,8 +13,8 @@ from ..structures.vocabulary import match_names, name_key
 _STRONG_LEAN, _WEAK_LEAN = 0.5, 0.25
 # Standard deviations at which a lean is no chance.
 _SIGNIFICANT = 4
-# There are many pairs of object classes, so each needs more evidence.
-_CLASS_LEAN = 0.8
+# There are many pairs of object classes, so a lean between two counts only if it is strong and no chance.
+_CLASS_LEAN, _CLASS_SIGNIFICANT = 0.5, 3.7
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,12 @@ def _sides(boxes: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return np.sign(offsets) * (np.abs(offsets) > 0.05 * widths.min(axis=1, initial=np.inf))
 
 
-def _leans(groups: np.ndarray, sides: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _leans(
+    groups: np.ndarray, sides: np.ndarray, count: int, deviations: float = _SIGNIFICANT
+) -> tuple[np.ndarray, np.ndarray]:
     """How far each group keeps to one side, from 0 to 1, and whether that is beyond chance."""
     totals, sums = np.bincount(groups, minlength=count), np.abs(np.bincount(groups, sides, count))
-    return sums / np.maximum(totals, 1), sums > _SIGNIFICANT * np.sqrt(totals)
+    return sums / np.maximum(totals, 1), sums > deviations * np.sqrt(totals)
 
 
 def _sided_predicates(graphs: Sequence[SceneGraph], count: int) -> np.ndarray:
@@ -97,7 +99,7 @@ def _sided_objects(graphs: Sequence[SceneGraph], partners: np.ndarray) -> np.nda
         keys.append(classes[pairs] @ [count, 1])
         sides.append(_sides(graph.boxes[first], pairs))
     class_pairs, groups = np.unique(np.concatenate(keys), return_inverse=True)
-    lean, is_significant = _leans(groups, np.concatenate(sides), len(class_pairs))
+    lean, is_significant = _leans(groups, np.concatenate(sides), len(class_pairs), _CLASS_SIGNIFICANT)
     ends = np.column_stack(np.divmod(class_pairs[is_significant & (lean >= _CLASS_LEAN)], count))
     # Where either name says that it has a side, that explains the pair.
     return np.isin(np.arange(count), ends[(partners[ends] == ends).all(axis=1)])

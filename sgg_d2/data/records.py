@@ -1,5 +1,6 @@
 """Reading graphs from detectron2's dataset dicts."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,11 @@ from detectron2.structures import BoxMode
 
 from ..errors import InputError
 from ..structures import SceneGraph, Vocabulary
-from .catalog import load_dataset
+from ..structures.vocabulary import match_names
+from .catalog import read_dataset
 from .dataset import GraphDataset
+
+logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
@@ -32,27 +36,23 @@ class RecordReader:
         *,
         is_train: bool,
     ) -> None:
-        self._needs_relations = is_train
+        self._vocabulary, self._is_train = vocabulary, is_train
         #: Every graph of `datasets`.
         self.graphs: list[SceneGraph] = []
         self._by_image: dict[tuple[str, str], SceneGraph] = {}
-        self._problem = 'its records need "relations", or the mapper needs its name in `datasets`'
+        self._problem = 'its record needs "relations", or its data set must be in the config\'s DATASETS'
         for source in datasets:
+            if not isinstance(source, str):
+                self.graphs += source.graphs
+                continue
             try:
-                dataset = load_dataset(source) if isinstance(source, str) else source
+                dataset = read_dataset(source)
             except InputError as error:
                 # A config's data sets need not be at hand, as long as no record is from them.
                 self._problem = str(error)
                 continue
-            dataset = dataset.with_aliases(aliases, vocabulary) if aliases else dataset
-            # A test set's truth keeps the classes that the model lacks, after its own.
-            matched = dataset.with_vocabulary(
-                vocabulary if is_train and vocabulary else vocabulary | dataset.vocabulary
-            )
-            self.graphs += matched.graphs
-            is_coco = source in MetadataCatalog.list() and MetadataCatalog.get(source).get("json_file")
-            if isinstance(source, str) and (is_coco or aliases or dataset.vocabulary != matched.vocabulary):
-                self._by_image |= {(graph.file_name, str(graph.image_id)): graph for graph in matched.graphs}
+            dataset.raise_faults()
+            self._add(source, dataset, aliases)
 
     def __call__(self, record: Record) -> tuple[SceneGraph, list[Record]]:
         """The graph, and the annotation of each of its objects."""
@@ -61,8 +61,12 @@ class RecordReader:
         file_name, image_id = str(record.get("file_name", "")), record.get("image_id", 0)
         if (known := self._by_image.get((file_name, str(image_id)))) is not None:
             rows = _matching_rows(known.boxes, boxes)
-            return known.select_objects(rows >= 0), [annotations[row] for row in rows[rows >= 0]]
-        if annotations and self._needs_relations and "relations" not in record:
+            if (rows >= 0).sum() < len(boxes):
+                raise InputError(f"{file_name} has a box that its data set lacks, so its relations can't be found")
+            keep = (rows >= 0) & self._is_trainable(known.classes, self._vocabulary.objects)
+            graph = known.select_relations(self._is_trainable(known.predicates, self._vocabulary.predicates))
+            return graph.select_objects(keep), [annotations[row] for row in rows[keep]]
+        if annotations and "relations" not in record:
             raise InputError(f"{file_name} comes with no relations: {self._problem}")
         relations = np.array(record.get("relations", []), dtype=np.int64).reshape(-1, 3)
         graph = SceneGraph(
@@ -74,6 +78,22 @@ class RecordReader:
             predicates=relations[:, 1],
         )
         return graph, annotations
+
+    def _add(self, name: str, dataset: GraphDataset, aliases: Sequence[Sequence[str]]) -> None:
+        renamed = dataset.with_aliases(aliases, self._vocabulary)
+        # The classes that the model lacks are numbered after its own. A test set's truth keeps them.
+        matched = renamed.with_vocabulary(self._vocabulary | renamed.vocabulary)
+        if self._is_train:
+            self.graphs += renamed.with_vocabulary(self._vocabulary).graphs
+        is_coco = name in MetadataCatalog.list() and MetadataCatalog.get(name).get("json_file")
+        if is_coco or matched.vocabulary != dataset.vocabulary or matched.vocabulary != self._vocabulary:
+            self._by_image |= {(graph.file_name, str(graph.image_id)): graph for graph in matched.graphs}
+        positions = match_names(renamed.vocabulary.objects, matched.vocabulary.objects)
+        if is_coco and (positions != np.arange(len(positions))).any():
+            logger.warning(f"{name} orders its classes unlike the model. We match them by name; COCOEvaluator doesn't")
+
+    def _is_trainable(self, classes: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        return (classes < len(names)) | (not self._is_train)
 
 
 def _corners(annotation: Record) -> Any:

@@ -39,6 +39,7 @@ def completed(cfg: CfgNode) -> CfgNode:
     cfg.defrost()
     if cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
         cfg.MODEL.META_ARCHITECTURE = SceneGraphRCNN.__name__
+        cfg.MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS = True
     check_config(cfg)
     return cfg
 

@@ -5,10 +5,11 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.utils.file_io import PathManager
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..structures import Vocabulary
@@ -34,7 +35,8 @@ class Checkpointer(DetectionCheckpointer):
     def save(self, name: str, **extra: Any) -> None:
         if not (self.save_dir and self.save_to_disk):
             return
-        content = {key: source.state_dict() for key, source in self.checkpointables.items()} | extra | self.facts
+        states = {key: source.state_dict() for key, source in self.checkpointables.items()}
+        content = _without_numpy(states | extra) | self.facts
         content |= {"format_version": FORMAT_VERSION, "model": self.model.state_dict()}
         self.logger.info(f"Saving checkpoint to {Path(self.save_dir, name)}.pth")
         with OutputFolder(self.save_dir) as folder:
@@ -70,7 +72,31 @@ class Checkpointer(DetectionCheckpointer):
 
     def _load_file(self, filename: str) -> dict[str, Any]:
         # Model-zoo detectors are pickles. Only a user's own MODEL.WEIGHTS can name one.
-        return super()._load_file(filename) if filename.endswith(".pkl") else read_checkpoint(filename)
+        if not filename.endswith(".pkl"):
+            return read_checkpoint(filename)
+        try:
+            return super()._load_file(filename)
+        except (pickle.UnpicklingError, EOFError, AttributeError, TypeError, ValueError):
+            raise InputError(f"{filename} is not a model-zoo checkpoint, or is cut short") from None
+
+    def _load_model(self, checkpoint: dict[str, Any]) -> Any:
+        if others := [key for key, value in checkpoint["model"].items() if not isinstance(value, Tensor | np.ndarray)]:
+            raise InputError(f'MODEL.WEIGHTS must hold tensors by name, alone or under "model", but has "{others[0]}"')
+        incompatible = super()._load_model(checkpoint)
+        # Switches are never missing, so they prove nothing.
+        ours = {key for key in self.model.state_dict() if not key.endswith((".on", ".num_batches_tracked"))}
+        if ours <= set(incompatible.missing_keys):
+            raise InputError("MODEL.WEIGHTS has no weights that fit this config, so it is not a trained model of it")
+        return incompatible
+
+
+def _without_numpy(value: Any) -> Any:
+    """NumPy's values, which hooks often keep, can't be loaded without running code."""
+    if type(value) is dict:
+        return {key: _without_numpy(entry) for key, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy, value))
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def last_checkpoint(folder: str | Path) -> Path | None:

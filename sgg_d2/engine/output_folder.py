@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..files import replacing
+from ..files import replacing, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +44,8 @@ class OutputFolder:
         if (outer := self._open.get(self.path.resolve())) is not None:
             self._digests = outer._digests
             return self
+        for path in (self._journal.parent, self._journal, self._journal.with_name("lock")):
+            _refuse_link(path)
         try:
             self._journal.parent.mkdir(parents=True, exist_ok=True)
             self._lock = FileLock(self._journal.with_name("lock"), blocking=False)
@@ -82,6 +84,11 @@ class OutputFolder:
             return False
         return _APPENDED in known or digest_of(path) in known
 
+    def require_no_links(self) -> None:
+        """Logs are opened for appending, which a link would carry to a file elsewhere."""
+        for path in self.path.glob("log.txt*"):
+            _refuse_link(path)
+
     def has_written(self, name: str) -> bool:
         return name in self._digests
 
@@ -114,27 +121,38 @@ class OutputFolder:
         with replacing(self.path / name, scratch_folder=self._journal.parent) as scratch:
             yield scratch
             if not self.is_free(name):
-                self._set_aside(self.path / name)
+                self.set_aside(name, "is not as sgg_d2 wrote it")
             self._record(name, digest_of(scratch))
 
     def write_text(self, name: str, text: str) -> None:
         with self.writing(name) as scratch:
             scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
+    def note_origin(self, name: str, origin: dict[str, Any]) -> None:
+        """Keep beside the journal what produced the file `name`."""
+        write_text(self._journal.with_name(f"{name}.origin.json"), json.dumps(origin, indent=1, default=str))
+
     def remove(self, name: str) -> None:
         if self.is_free(name):
             (self.path / name).unlink(missing_ok=True)
 
-    def _set_aside(self, path: Path) -> None:
+    def set_aside(self, name: str, reason: str) -> None:
+        """Rename a file, so that a new one can take its place."""
+        path = self.path / name
         names = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
         kept = path.rename(next(name for name in names if not os.path.lexists(name)))
-        logger.warning(f"{path} is not as sgg_d2 wrote it, so it is kept as {kept.name}")
+        logger.warning(f"{path} {reason}, so it is kept as {kept.name}")
 
     def _record(self, name: str, digest: str) -> None:
         if digest not in self._digests[name]:
             self._digests[name].add(digest)
             with self._journal.open("a") as journal:
                 journal.write(f"\n{json.dumps([name, digest])}")
+
+
+def _refuse_link(path: Path) -> None:
+    if os.path.islink(path):
+        raise InputError(f"{path} is a link, and writing to it would change another file; remove it")
 
 
 def digest_of(path: Path) -> str:

@@ -49,12 +49,13 @@ class PictureFolder:
         return stem
 
 
-def adopt_earlier_output(folder: OutputFolder, also: Sequence[str] = ()) -> None:
-    """A gallery with no journal beside it proves that its pictures, and the files `also`, are sgg_d2's own."""
-    if folder.is_new and is_our_page(folder.path / GALLERY_FILE):
+def adopt_earlier_output(folder: OutputFolder) -> bool:
+    """A gallery with no journal beside it proves that its pictures are sgg_d2's own. Returns whether there is one."""
+    if is_earlier := folder.is_new and is_our_page(folder.path / GALLERY_FILE):
         sets = (
             [path.name.removesuffix(".dot") + suffix for suffix in PICTURE_SUFFIXES]
             for path in folder.path.glob("*.dot")
         )
         whole = (names for names in sets if all((folder.path / name).exists() for name in names))
-        folder.adopt([GALLERY_FILE, *also, *itertools.chain(*whole)])
+        folder.adopt([GALLERY_FILE, *itertools.chain(*whole)])
+    return is_earlier

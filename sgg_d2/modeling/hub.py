@@ -59,13 +59,17 @@ def announce_download(name: str) -> None:
     logger.warning(f"Downloading {name} from the Hugging Face hub")
 
 
-def announce_if_not_cached(name: str) -> None:
+def announce_if_not_cached(name: str, *, may_download: bool) -> None:
     """For models that timm fetches by itself."""
     from huggingface_hub import try_to_load_from_cache
 
     if not any(
         isinstance(try_to_load_from_cache(name, file), str) for file in ("model.safetensors", "pytorch_model.bin")
     ):
+        if not may_download:
+            raise InputError(
+                f"{name} is not cached, and a stored config downloads nothing: set MODEL.TIMM.DOWNLOAD True"
+            )
         require_download(name)
         announce_download(name)
 

@@ -23,7 +23,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 _COLUMNS = ("subject", "predicate", "object", "count")
 _DELIMITERS = ",\t;|"
 _ROWS_SEARCHED = 200
-_NOT_A_COUNT = r"(^|\W)(id|idx|index|row|line|year|date|page)\W*$|^\W*$|^unnamed"
+_NOT_A_COUNT = r"(^|\W)(id|idx|index|row|line|year|date|page|frame|image)\W*$|^\W*$|^unnamed"
 # What other programs call the middle column.
 _PREDICATE_HEADERS = ("predicate", "pred", "p", "relation", "relationship", "rel", "r", "property", "verb", "edge")
 
@@ -136,7 +136,7 @@ def _check_for_misnamed_count(path: Path, names: list[str], header_line: int, ro
         if "count" in names or name in _COLUMNS or re.search(_NOT_A_COUNT, name):
             continue
         values = [cells[column] for cells in rows if column < len(cells) and cells[column]]
-        if 2 * sum(bool(re.fullmatch(r"\d[\d .,']*", value)) for value in values) > len(values):
+        if 2 * sum(bool(re.fullmatch(r"\d[\d .,']*([eE]\+?\d+)?", value)) for value in values) > len(values):
             raise InputError(f'{path}, line {header_line}: is "{name}" the count? Name it count, or remove it')
 
 

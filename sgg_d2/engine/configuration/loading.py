@@ -9,9 +9,8 @@ import detectron2
 from detectron2.config import CfgNode
 
 from ...errors import InputError
-from ..checkpoint import last_checkpoint
 from .merging import as_settings, default_config, merge
-from .stored import CONFIG_FILE, WEIGHTS_FILE, disarmed, is_stored, migrated, own_weights
+from .stored import CONFIG_FILE, WEIGHTS_FILE, disarmed, is_a_runs_own, is_stored, migrated, own_weights, weights_in
 from .user_modules import ConfigAdder
 from .yaml_files import Settings, read_settings
 
@@ -45,7 +44,7 @@ def load_model_config(
     folder = model.parent if model.is_file() else model
     if not (folder / CONFIG_FILE).is_file():
         raise InputError(f"{folder} is not a training output folder: it has no {CONFIG_FILE}")
-    settings = disarmed(migrated(read_settings(folder / CONFIG_FILE)), folder)
+    settings = disarmed(migrated(read_settings(folder / CONFIG_FILE)))
     weights = Path(str(changes.get("MODEL.WEIGHTS") or "")).expanduser()
     if not weights.name:
         weights = model if model.suffix == ".pth" and model.is_file() else _weights_in(folder)
@@ -56,14 +55,10 @@ def load_model_config(
 
 
 def _weights_in(folder: Path) -> Path:
-    if (folder / WEIGHTS_FILE).is_file():
-        return folder / WEIGHTS_FILE
-    best, others = folder / "model_best.pth", sorted(folder.glob("*.pth"))
-    if not (found := best if best.is_file() else last_checkpoint(folder) or (others[0] if len(others) == 1 else None)):
-        raise InputError(
-            f"{folder} has no {WEIGHTS_FILE}" + (f"; name a checkpoint, such as {others[-1]}" if others else "")
-        )
-    logger.warning(f"{folder} holds a run that did not finish; its weights are taken from {found.name}")
+    if not (found := weights_in(folder)):
+        raise InputError(f"{folder} has no {WEIGHTS_FILE}; name one of its checkpoints, if it has any")
+    if found.name != WEIGHTS_FILE:
+        logger.warning(f"{folder} holds a run that did not finish; its weights are taken from {found.name}")
     return found
 
 
@@ -79,13 +74,21 @@ def _find_config(path: Path) -> Path:
     raise InputError(f"{path}: no such config file. The shipped ones are {names}")
 
 
-def _read_with_bases(path: Path, children: tuple[Path, ...] = ()) -> Settings:
+def _read_with_bases(path: Path, *, are_others: bool = False, children: tuple[Path, ...] = ()) -> Settings:
     """`_BASE_` may also name a shipped config, wherever that is installed."""
     if path.resolve() in children:
         raise InputError(f"{path} is its own _BASE_")
-    settings = own = read_settings(path)
+    own, inherited = migrated(read_settings(path)), {}
+    is_run = is_a_runs_own(path, own)
+    are_others |= is_stored(path, own)
     if base := own.pop("_BASE_", None):
         base = Path(str(base).replace("\\", "/")).expanduser()
         found = path.parent / base if (path.parent / base).is_file() else _find_config(base)
-        settings = _read_with_bases(found, (*children, path.resolve())) | own
-    return disarmed(migrated(settings), path.parent) if is_stored(path, own) else settings
+        inherited = _read_with_bases(found, are_others=are_others, children=(*children, path.resolve()))
+    is_shipped = any(path.resolve().is_relative_to(folder.resolve()) for folder in (_SHIPPED_CONFIGS, _ZOO_CONFIGS))
+    if are_others and not is_shipped:
+        own = disarmed(own)
+    if is_run:
+        # It means the folder that it is in now, wherever it was trained.
+        own |= {"OUTPUT_DIR": str(path.parent)} | (own_weights(weights) if (weights := weights_in(path.parent)) else {})
+    return inherited | own

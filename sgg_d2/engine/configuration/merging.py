@@ -16,6 +16,18 @@ from .yaml_files import Settings, flatten, parse_settings
 _OPEN_NODE = "MODEL.SCENE_GRAPH.HEAD_OPTIONS."
 _FILE_LISTS = ("DATASETS.TRAIN", "DATASETS.TEST", "DATASETS.IMAGE_FREE", "DATASETS.PROPOSAL_FILES_")
 _PATHS = ("OUTPUT_DIR", "WEIGHTS", "FEATURE_CACHE.DIR", "SPLIT_FILE", "IMAGE_ROOT", "DETECTOR", "TEXT_ENCODER")
+#: Keys that detectron2 has gained since its 0.6 release. At these values, a config may hold them anywhere.
+NEWER_DETECTRON2_DEFAULTS = {
+    "DATALOADER.REPEAT_SQRT": True,
+    "FLOAT32_PRECISION": "",
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
+    "MODEL.ROI_BOX_HEAD.USE_FED_LOSS": False,
+    "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE": False,
+    "SOLVER.BASE_LR_END": 0.0,
+    "SOLVER.NUM_DECAYS": 3,
+    "SOLVER.RESCALE_INTERVAL": False,
+}
 
 
 def default_config(add_config: Sequence[ConfigAdder] = ()) -> CfgNode:
@@ -44,7 +56,7 @@ def merge(cfg: CfgNode, settings: Settings, source: str) -> None:
             for parent in parents:
                 node = node[parent]
             node[leaf] = _coerce(key, _decoded(key, given, known[key]), known[key], source)
-        else:
+        elif key not in NEWER_DETECTRON2_DEFAULTS or given != NEWER_DETECTRON2_DEFAULTS[key]:
             similar = "".join(f"; is it {name}?" for name in difflib.get_close_matches(key.upper(), known, n=1))
             raise InputError(f"{source}: there is no key {key}{similar or '.'} Another plugin's need --add-config")
 

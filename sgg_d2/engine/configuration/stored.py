@@ -1,20 +1,20 @@
 """The config of a model folder, which is data: it never chooses code to run, a place to write or a file to fetch."""
 
-import logging
+import re
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
 from ...modeling.hub import CACHED_ONLY
+from ..checkpoint import last_checkpoint
 from .yaml_files import Settings
-
-logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.yaml"
 WEIGHTS_FILE = "model_final.pth"
+_LONGEST_TYPED = 150
 _GRAPH = "MODEL.SCENE_GRAPH"
 _HUB_KEYS = (f"{_GRAPH}.DETECTOR", f"{_GRAPH}.SCHEMATA.TEXT_ENCODER")
-#: Marks a module that only a stored config names, so that it is never imported.
+#: Marks a module or weights that only a stored config names, so that they are never loaded.
 UNTRUSTED = "untrusted:"
 
 # Stock keys that 0.1.0 accepted and ignored, so that its models were trained with their defaults.
@@ -41,9 +41,14 @@ _IGNORED_IN_FORMAT_1 = (
 
 
 def is_stored(path: Path, settings: Settings) -> bool:
-    """Whether a config file is a whole dump, or a model folder's by its name and place."""
-    is_dump = {"GLOBAL.HACK", "MODEL.ANCHOR_GENERATOR.ANGLES"} <= set(settings)
-    return is_dump or (path.name == CONFIG_FILE and any(path.parent.glob("*.pth")))
+    """Whether a config file may have come with a model: it is longer than anyone types, or stands beside weights."""
+    patterns = ("*.pth", "*.pkl", "*/*.pth") if path.name == CONFIG_FILE else ("model_*.pth",)
+    return len(settings) > _LONGEST_TYPED or any(any(path.parent.glob(pattern)) for pattern in patterns)
+
+
+def is_a_runs_own(path: Path, settings: Settings) -> bool:
+    """Whether it is the config of a training output folder."""
+    return path.name == CONFIG_FILE and (len(settings) > _LONGEST_TYPED or (path.parent / WEIGHTS_FILE).exists())
 
 
 def migrated(settings: Settings) -> Settings:
@@ -56,41 +61,50 @@ def migrated(settings: Settings) -> Settings:
     if settings.get("SOLVER.OPTIMIZER") == "AdamW":
         ignored += ("SOLVER.MOMENTUM", "SOLVER.NESTEROV")
     kept = {key: value for key, value in settings.items() if not key.startswith(ignored) or key == "MODEL.RESNETS.NORM"}
+    # Its parts were cut by rank. Today's cut would move some of its training images into its test part.
+    for key in ("DATASETS.TRAIN", "DATASETS.TEST", "DATASETS.IMAGE_FREE"):
+        if isinstance(names := kept.get(key), list):
+            kept[key] = [re.sub(r"(%:?)]$", r"\1 by rank]", str(name)) for name in names]
     return kept | {"SOLVER.WEIGHT_DECAY_BIAS": 0.0, f"{_GRAPH}.IMP.NORMALIZE": False}
 
 
-def disarmed(settings: Settings, folder: Path) -> Settings:
-    """Stored settings that mean the folder they are in now, and reach nothing else unless the user names it too."""
+def disarmed(settings: Settings) -> Settings:
+    """Stored settings that import, unpickle, fetch and cache nothing, unless the user names it too."""
     weights = str(settings.get("MODEL.WEIGHTS") or "")
-    settings = settings | {
-        "OUTPUT_DIR": str(folder),
-        "MODEL.FEATURE_CACHE.DIR": "",
-        "MODEL.TIMM.PRETRAINED": bool(settings.get("MODEL.TIMM.PRETRAINED")),
-        # A URL would be fetched, and a pickle runs code.
-        "MODEL.WEIGHTS": weights
-        if weights.endswith(".pth") and "://" not in weights
-        else weights and UNTRUSTED + weights,
-    }
-    settings.pop("MODEL.DEVICE", None)
+    settings = settings | {"MODEL.FEATURE_CACHE.DIR": "", "MODEL.TIMM.DOWNLOAD": False}
+    # A URL would be fetched, and a pickle runs code.
+    if "://" in weights or weights.endswith(".pkl"):
+        settings["MODEL.WEIGHTS"] = UNTRUSTED + weights
     for key in _HUB_KEYS:
         if isinstance(name := settings.get(key), str) and name not in ("", "rcnn", "none"):
             settings[key] = CACHED_ONLY + name
     if module := settings.get(f"{_GRAPH}.HEAD_MODULE"):
         settings[f"{_GRAPH}.HEAD_MODULE"] = f"{UNTRUSTED}{module}"
-    for key in ("DATASETS.PROPOSAL_FILES_TRAIN", "DATASETS.PROPOSAL_FILES_TEST"):
+    for key in ("MODEL.DEVICE", "DATASETS.PROPOSAL_FILES_TRAIN", "DATASETS.PROPOSAL_FILES_TEST"):
         settings.pop(key, None)
-    if (folder / WEIGHTS_FILE).exists():
-        settings |= own_weights(folder / WEIGHTS_FILE)
     return settings
+
+
+def weights_in(folder: Path) -> Path | None:
+    """The checkpoint that a run's folder stands for: the final one, or else the best or the last."""
+    if (folder / WEIGHTS_FILE).is_file():
+        return folder / WEIGHTS_FILE
+    best, others = folder / "model_best.pth", sorted(folder.glob("model_*.pth"))
+    return best if best.is_file() else last_checkpoint(folder) or (others[0] if len(others) == 1 else None)
 
 
 def own_weights(checkpoint: Path) -> Settings:
     """The settings that load `checkpoint` and nothing else."""
     return {
-        "MODEL.WEIGHTS": str(checkpoint.resolve()),
+        "MODEL.WEIGHTS": _full_name(checkpoint),
         "MODEL.TIMM.PRETRAINED": False,
         f"{_GRAPH}.RELATION_WEIGHTS": "",
     }
+
+
+def _full_name(checkpoint: Path) -> str:
+    # A link is not followed: it could turn a checkpoint's name into a pickle's.
+    return str(checkpoint.parent.resolve() / checkpoint.name)
 
 
 def dump_config(cfg: CfgNode, *, finished: bool) -> str:
@@ -99,8 +113,9 @@ def dump_config(cfg: CfgNode, *, finished: bool) -> str:
     cfg.defrost()
     node = cfg.MODEL.SCENE_GRAPH
     if finished:
-        cfg.MODEL.WEIGHTS = str(Path(cfg.OUTPUT_DIR, WEIGHTS_FILE).resolve())
+        cfg.MODEL.WEIGHTS = _full_name(Path(cfg.OUTPUT_DIR, WEIGHTS_FILE))
         cfg.MODEL.TIMM.PRETRAINED, node.RELATION_WEIGHTS, node.NEW_VOCABULARY = False, "", False
+    cfg.MODEL.TIMM.DOWNLOAD = True
     node.DETECTOR = node.DETECTOR.removeprefix(CACHED_ONLY)
     node.SCHEMATA.TEXT_ENCODER = node.SCHEMATA.TEXT_ENCODER.removeprefix(CACHED_ONLY)
     node.HEAD_MODULE = node.HEAD_MODULE.removeprefix(UNTRUSTED)

@@ -1,20 +1,16 @@
 """An output folder's figures, and the record of what produced them."""
 
 import json
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator
-from detectron2.utils.events import get_event_storage
 
 from ...evaluation import SceneGraphEvaluator
 from ...files import read_json, read_text
-from ..checkpoint import local_path
-from ..configuration.merging import default_config
-from ..configuration.yaml_files import flatten
-from ..output_folder import OutputFolder, digest_of, is_our_page
+from ..origin import origin_of
+from ..output_folder import OutputFolder, is_our_page
 
 Results = dict[str, dict[str, dict[str, float]]]
 
@@ -42,10 +38,10 @@ def save_results(cfg: CfgNode, name: str, figures: dict[str, Any], evaluator: Da
         unrecorded = [{"dataset": dataset, "results": tasks} for dataset, tasks in earlier.items()]
         has_history = (folder.path / _HISTORY).is_file()
         history = read_text(folder.path / _HISTORY) if has_history else "".join(map(_line, unrecorded))
-        folder.write_text(_HISTORY, history + _line(_origin(cfg) | {"dataset": name, "results": figures}))
+        folder.write_text(_HISTORY, history + _line(origin_of(cfg) | {"dataset": name, "results": figures}))
         # The newest figures first. Tasks that were not run this time keep theirs.
         latest = {name: figures | earlier.get(name, {}) | figures}
-        folder.write_text(_LATEST, json.dumps(latest | earlier | latest, indent=1))
+        folder.write_text(_LATEST, json.dumps(latest | earlier | latest, indent=1, default=float))
         for part in getattr(evaluator, "_evaluators", [evaluator]):
             if isinstance(part, SceneGraphEvaluator):
                 scorers = {task: scorer for task, scorer in part.scorers.items() if "/" not in task}
@@ -54,21 +50,8 @@ def save_results(cfg: CfgNode, name: str, figures: dict[str, Any], evaluator: Da
                 )
 
 
-def _origin(cfg: CfgNode) -> dict[str, Any]:
-    """When the evaluation ran, on which weights, and with which settings that differ from the defaults."""
-    defaults = dict(flatten(default_config()))
-    settings = {key: value for key, value in flatten(cfg) if value != defaults.get(key) and "_CLASSES" not in key}
-    origin: dict[str, Any] = {"time": datetime.now(UTC).isoformat(timespec="seconds")}
-    try:
-        origin["trained_steps"] = min(get_event_storage().iter + 1, cfg.SOLVER.MAX_ITER)
-    except AssertionError:  # There is no storage outside training.
-        path = Path(local_path(cfg.MODEL.WEIGHTS))
-        origin |= {"weights": cfg.MODEL.WEIGHTS, "weights_sha256": digest_of(path) if path.is_file() else None}
-    return origin | {"settings": settings}
-
-
 def _line(record: dict[str, Any]) -> str:
-    return json.dumps(record) + "\n"
+    return json.dumps(record, default=float) + "\n"
 
 
 def _holds_results(path: Path) -> bool:

@@ -2,12 +2,14 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, build_detection_test_loader
 from detectron2.evaluation import COCOEvaluator
+from torch import nn
 
 from ...config import get_vocabulary, reads_pixels
 from ...data import GraphDataset, SceneGraphMapper, load_dataset
@@ -15,6 +17,8 @@ from ...data.catalog import publish_dataset
 from ...data.dataset import some_of, to_dataset_dict
 from ...data.proposals import with_proposals
 from ...errors import InputError
+from ...modeling import SceneGraphRCNN
+from ...structures import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +49,19 @@ def build_test_loader(cfg: CfgNode, dataset: GraphDataset) -> Iterable[list[dict
         mapper=SceneGraphMapper(cfg, is_train=False, datasets=()),
         num_workers=cfg.DATALOADER.NUM_WORKERS,
     )
+
+
+@contextmanager
+def naming_classes(model: nn.Module, vocabulary: Vocabulary) -> Iterator[None]:
+    """Give a model that runs the tasks on true boxes a test set's further object classes, for the time of the block."""
+    if not isinstance(model, SceneGraphRCNN):
+        yield
+        return
+    model.set_extra_classes(vocabulary.objects, with_detector="sgdet" in model.tasks)
+    try:
+        yield
+    finally:
+        model.set_extra_classes((), with_detector=False)
 
 
 class ShapeEvaluator(COCOEvaluator):

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,6 +16,7 @@ from ...evaluation.matching import TOP_K, all_triplets, best_triplets
 from ...evaluation.support import is_support_vocabulary, support_graph
 from ...structures import NamedGraph
 from ...visualization import fit_for_drawing
+from ..origin import origin_of
 from ..output_folder import OutputFolder
 from ..picture_folder import GALLERY_FILE, PictureFolder, adopt_earlier_output
 from .box_file import BoxFile
@@ -60,13 +61,15 @@ def predict_files(
         raise InputError("this model has no detector, so it must be given boxes: pass --boxes FILE")
 
     with OutputFolder(options.output) as folder, ExitStack() as files_open:
-        adopt_earlier_output(folder, also=[PREDICTIONS_FILE])
+        if adopt_earlier_output(folder) and not folder.is_free(PREDICTIONS_FILE):
+            folder.set_aside(PREDICTIONS_FILE, "may not be sgg_d2's own")
         folder.require_free([PREDICTIONS_FILE])
         pictures = PictureFolder(folder, protected) if options.pictures else None
-        records = None
+        records, has_failures = None, False
         try:
             for outcome in _predictions(predictor, files, boxes, options):
                 if isinstance(outcome, InputError):
+                    has_failures = True
                     yield outcome
                     continue
                 loaded, result = outcome
@@ -82,7 +85,12 @@ def predict_files(
             if records is not None:
                 _keep_unfinished(folder, records, scratch)
             raise
+        if records is None:
+            return
+        if has_failures and (folder.path / PREDICTIONS_FILE).exists():
+            folder.set_aside(PREDICTIONS_FILE, "may hold images that failed this time")
         folder.remove(UNFINISHED_FILE)
+        folder.note_origin(PREDICTIONS_FILE, origin_of(predictor.cfg) | {"options": asdict(options)})
         if pictures:
             pictures.write_gallery()
 

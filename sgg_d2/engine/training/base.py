@@ -15,6 +15,7 @@ from detectron2.solver import LRMultiplier
 from detectron2.utils import comm
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.lr_scheduler import LRScheduler
 
 from ...config import get_vocabulary
 from ...errors import InputError
@@ -55,10 +56,15 @@ class SafeTrainer(DefaultTrainer):
             take_trained_vocabulary(cfg)
         check_weights_are_trusted(cfg)
         steps_per_epoch, self._data_digest = self.read_data(cfg)
-        _set_schedule(cfg, steps_per_epoch)
-        self.max_iter = cfg.SOLVER.MAX_ITER
+        solver = cfg.SOLVER
+        self.max_iter = solver.MAX_ITER = solver.MAX_ITER or max(
+            math.ceil(solver.EPOCHS * steps_per_epoch), solver.MIN_ITER
+        )
         if last:
-            require_same_run(cfg, self._data_digest, read_checkpoint(last, mapped=True), last)
+            checkpoint = read_checkpoint(last, mapped=True)
+            if checkpoint.get("format_version") == 1 and solver.WEIGHT_DECAY_BIAS is None:
+                solver.WEIGHT_DECAY_BIAS = 0.0  # What that meant when the run began.
+            require_same_run(cfg, self._data_digest, checkpoint, last)
         model = self.build_model(cfg)
         with refusing_bad_settings():
             optimizer = self.build_optimizer(cfg, model)
@@ -95,6 +101,20 @@ class SafeTrainer(DefaultTrainer):
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         return build_optimizer(cfg, model)
+
+    @classmethod
+    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Any:
+        """detectron2's. A shortened schedule keeps neither a warm-up that fills it nor drops past its end."""
+        cfg = cfg.clone()
+        cfg.defrost()
+        solver = cfg.SOLVER
+        solver.STEPS = tuple(step for step in solver.STEPS if step < solver.MAX_ITER)
+        if solver.WARMUP_ITERS >= solver.MAX_ITER:
+            solver.WARMUP_ITERS = solver.MAX_ITER // 4
+            logger.info(
+                f"SOLVER.WARMUP_ITERS would fill the schedule, so the warm-up takes {solver.WARMUP_ITERS} steps"
+            )
+        return super().build_lr_scheduler(cfg, optimizer)
 
     def build_hooks(self) -> list[HookBase]:
         """detectron2's, with a `PeriodicCheckpointer` that also saves by the clock."""
@@ -136,11 +156,18 @@ class SafeTrainer(DefaultTrainer):
             super().run_step()
 
     def state_dict(self) -> dict[str, Any]:
-        return TrainerBase.state_dict(self) | self._trainer.state_dict()
+        state = TrainerBase.state_dict(self) | self._trainer.state_dict()
+        # detectron2 0.6's hook misses the state of PyTorch's own schedulers.
+        if isinstance(self.scheduler, LRScheduler):
+            state["scheduler"] = self.scheduler.state_dict()
+        # After the last step, `iter` has gone one further.
+        return state | {"iteration": min(self.iter, self.max_iter - 1)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         TrainerBase.load_state_dict(self, state)
         self._trainer.load_state_dict(state)
+        if "scheduler" in state:
+            self.scheduler.load_state_dict(state["scheduler"])
 
     @contextmanager
     def _saving_if_stopped(self, completed_iteration: int) -> Iterator[None]:
@@ -185,11 +212,3 @@ class SafeTrainer(DefaultTrainer):
 
 def bare(model: nn.Module) -> Any:
     return model.module if isinstance(model, DistributedDataParallel) else model
-
-
-def _set_schedule(cfg: CfgNode, steps_per_epoch: int) -> None:
-    solver = cfg.SOLVER
-    solver.MAX_ITER = solver.MAX_ITER or max(math.ceil(solver.EPOCHS * steps_per_epoch), solver.MIN_ITER)
-    # A schedule that has been shortened keeps neither a warm-up that fills it nor drops beyond its end.
-    solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, solver.MAX_ITER // 4)
-    solver.STEPS = tuple(step for step in solver.STEPS if step < solver.MAX_ITER)

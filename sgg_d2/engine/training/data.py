@@ -23,7 +23,7 @@ from ...data.proposals import with_proposals
 from ...data.triples import Triples, TripleSampler
 from ...errors import InputError
 from ...structures import LabelCounts, SceneGraph, Vocabulary
-from ..checkpoint import checkpoint_vocabulary
+from ..checkpoint import checkpoint_vocabulary, last_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -144,8 +144,10 @@ def _choose_vocabulary(cfg: CfgNode, sources: list[GraphDataset | Triples]) -> V
     if not (trained := checkpoint_vocabulary(cfg.MODEL.WEIGHTS)):
         listed = get_vocabulary(cfg)
         return Vocabulary(listed.objects or from_data.objects, listed.predicates or from_data.predicates)
+    is_resuming = last_checkpoint(cfg.OUTPUT_DIR) == Path(cfg.MODEL.WEIGHTS)
     if (
         annotated
+        and not is_resuming
         and cfg.MODEL.BACKBONE.NAME
         and (new := from_data.by_alias(trained, cfg.MODEL.SCENE_GRAPH.ALIASES) - trained)
     ):

@@ -72,7 +72,8 @@ def run(job: Job) -> Results:
     last = None if job.eval_only else checkpoint_to_resume(cfg.OUTPUT_DIR, resume=job.resume)
     with ExitStack() as stack:
         if comm.is_main_process():
-            claim_result_files(stack.enter_context(OutputFolder(cfg.OUTPUT_DIR)))
+            claim_result_files(folder := stack.enter_context(OutputFolder(cfg.OUTPUT_DIR)))
+            folder.require_no_links()
         # A run that may yet be refused as another one leaves the folder's log alone.
         _log_to(None if last else cfg.OUTPUT_DIR)
         seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())

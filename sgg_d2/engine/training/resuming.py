@@ -9,11 +9,12 @@ from detectron2.utils import comm
 from ...errors import InputError
 from ...files import read_text
 from ..checkpoint import LAST_CHECKPOINT, last_checkpoint
-from ..configuration.merging import default_config
+from ..configuration.merging import NEWER_DETECTRON2_DEFAULTS, default_config
 from ..configuration.stored import CONFIG_FILE, WEIGHTS_FILE, dump_config, migrated
 from ..configuration.yaml_files import parse_settings
 from ..evaluation.results import claim_result_files
 from ..output_folder import OutputFolder
+from .hooks import RECENT
 
 # What a resumed run may change: how long it is, where it runs, what it began from, and what it is scored on.
 _FREE_KEYS = (
@@ -42,6 +43,8 @@ _FREE_KEYS = (
     "VIS_PERIOD",
 )
 _DATA_KEYS = ("DATASETS.TRAIN", "DATASETS.IMAGE_FREE", "DATASETS.LOW_LABEL.SPLIT_FILE")
+# Its weights decide the first, and it stored the others cut to its length. Its data are known only by their names.
+_FREE_IN_FORMAT_1 = ("MODEL.SCENE_GRAPH.IMP.NORMALIZE", "SOLVER.WARMUP_ITERS", "SOLVER.STEPS")
 _RUN_FILES = (CONFIG_FILE, "metrics.json")
 
 
@@ -78,7 +81,9 @@ def claim_folder(folder: OutputFolder, given: CfgNode, *, is_resuming: bool) -> 
         # detectron2's `default_setup` has dumped this very config.
         if (path := folder.path / CONFIG_FILE).is_file() and path.read_bytes() == given.dump().encode():
             folder.adopt([CONFIG_FILE])
-        folder.require_free([*_RUN_FILES, *(path.name for path in folder.path.glob("model_[0-9r]*.pth"))])
+        folder.require_free(
+            [*_RUN_FILES, *(path.name for path in folder.path.glob(f"model_{'[0-9]' * 7}.pth")), f"{RECENT}.pth"]
+        )
     claim_result_files(folder)
     folder.appendable("metrics.json")
 
@@ -90,18 +95,12 @@ def require_same_run(cfg: CfgNode, data_digest: str, checkpoint: dict[str, Any],
     stored_config = path.with_name(CONFIG_FILE)
     text = checkpoint.get("config") or read_text(stored_config)
     stored, ours = (_settings(config, str(stored_config)) for config in (text, dump_config(cfg, finished=False)))
-    # A format 1 checkpoint has no digest, so its data are known only by their names.
-    free = _FREE_KEYS + (_DATA_KEYS if "data_digest" in checkpoint else ("MODEL.SCENE_GRAPH.IMP.NORMALIZE",))
+    free = _FREE_KEYS + (_DATA_KEYS if "data_digest" in checkpoint else _FREE_IN_FORMAT_1)
     advice = f"Resume with --config-file {stored_config}, or start from these weights in another OUTPUT_DIR"
     if checkpoint.get("data_digest", data_digest) != data_digest:
         raise InputError(
             f"{path.parent} was trained on other data than DATASETS.TRAIN and IMAGE_FREE now hold. {advice}"
         )
-    # The stored schedule was cut to fit the stored length.
-    for settings in (stored, ours):
-        length = min(stored["SOLVER.MAX_ITER"], ours["SOLVER.MAX_ITER"], checkpoint["trainer"]["iteration"] + 1)
-        settings["SOLVER.WARMUP_ITERS"] = min(settings["SOLVER.WARMUP_ITERS"], length // 4)
-        settings["SOLVER.STEPS"] = [step for step in settings["SOLVER.STEPS"] if step < length]
     for key in sorted(stored.keys() | ours.keys()):
         if stored.get(key) != ours.get(key) and not key.startswith(free):
             raise InputError(
@@ -115,5 +114,5 @@ def require_same_run(cfg: CfgNode, data_digest: str, checkpoint: dict[str, Any],
 
 def _settings(text: str, source: str) -> dict[str, Any]:
     """A dump's settings, with defaults for the keys that it predates, and lists for tuples."""
-    defaults = parse_settings(default_config().dump(), "the defaults")
+    defaults = NEWER_DETECTRON2_DEFAULTS | parse_settings(default_config().dump(), "the defaults")
     return defaults | migrated(parse_settings(text, source))

@@ -31,6 +31,8 @@ class RunData:
         self._cfg = cfg
         self._test_sets: dict[str, GraphDataset] = {}
         self.results: Results = {}
+        #: Whether the training data have been given to our own loader.
+        self.has_loader = False
         self._held[_signature(cfg)] = self
 
     @classmethod

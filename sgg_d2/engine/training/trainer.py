@@ -20,7 +20,7 @@ from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
 from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
 from ..evaluation.results import Results, save_results
-from ..evaluation.testing import ShapeEvaluator, build_test_loader
+from ..evaluation.testing import ShapeEvaluator, build_test_loader, naming_classes
 from .base import SafeTrainer, bare
 from .data import Batch
 from .fine_tuning import rows_by_name
@@ -63,7 +63,9 @@ class Trainer(SafeTrainer):
 
     @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> Iterable[Batch]:
-        return TrainingLoader(cfg, RunData.of(cfg).training)
+        data = RunData.of(cfg)
+        data.has_loader = True
+        return TrainingLoader(cfg, data.training)
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Iterable[Batch]:
@@ -89,9 +91,8 @@ class Trainer(SafeTrainer):
         results: Results = OrderedDict()
         for number, name in enumerate(cfg.DATASETS.TEST):
             evaluator = given[number] if given else cls.build_evaluator(cfg, name)
-            model.set_extra_classes(data.test_set(name).vocabulary.objects, with_detector="sgdet" in model.tasks)
-            results[name] = inference_on_dataset(model, cls.build_test_loader(cfg, name), evaluator)
-            model.set_extra_classes((), with_detector=False)
+            with naming_classes(model, data.test_set(name).vocabulary):
+                results[name] = inference_on_dataset(model, cls.build_test_loader(cfg, name), evaluator)
             if comm.is_main_process():
                 logger.info(f"Results on {name}:\n{format_results(results[name])}")
                 save_results(cfg, name, results[name], evaluator, number)
@@ -117,9 +118,13 @@ class Trainer(SafeTrainer):
         self.checkpointer.load_weights(rows_by_name(weights, self._trained, bare(self.model), cfg))
 
     def before_train(self) -> None:
-        branch, training = bare(self.model).relation_branch, self._data.training
+        branch, training = bare(self.model).roi_heads.relation_branch, self._data.training
         # Under a subclass's own loader, the branch counts the images that it meets.
-        if isinstance(self.data_loader, TrainingLoader):
+        if not self._data.has_loader:
+            low_label = self.cfg.DATASETS.LOW_LABEL
+            if training.graphs or training.triples or low_label.FRACTION < 1 or low_label.SPLIT_FILE:
+                raise InputError("DATASETS.LOW_LABEL and data with no images need Trainer's own build_train_loader")
+        else:
             if (training.graphs or training.triples) and not branch.head.reads_labels:
                 raise InputError(
                     f"{type(branch.head).__name__}, as configured, reads no labels, so it can't learn from triples or "

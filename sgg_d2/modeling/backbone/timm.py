@@ -40,6 +40,7 @@ class TimmBackbone(Backbone):
         name: str,
         stages: list[int],
         pretrained: bool,
+        may_download: bool = True,
         frozen: bool,
         freeze_norm: bool,
         winograd: bool,
@@ -61,7 +62,7 @@ class TimmBackbone(Backbone):
         if pretrained:
             if not plan.pretrained_cfg.get("hf_hub_id"):
                 raise InputError(f"timm has no weights for {name} on the hub; set MODEL.TIMM.PRETRAINED False")
-            announce_if_not_cached(plan.pretrained_cfg["hf_hub_id"].rstrip("/"))
+            announce_if_not_cached(plan.pretrained_cfg["hf_hub_id"].rstrip("/"), may_download=may_download)
         model = create_timm_model(name, pretrained=pretrained, features_only=True, out_indices=stages, **options)
         self._is_transformer = bool(options)
         self._channels_last = getattr(model, "output_fmt", None) == "NHWC"
@@ -99,6 +100,7 @@ class TimmBackbone(Backbone):
             "name": cfg.MODEL.TIMM.NAME,
             "stages": list(cfg.MODEL.TIMM.STAGES),
             "pretrained": cfg.MODEL.TIMM.PRETRAINED,
+            "may_download": cfg.MODEL.TIMM.DOWNLOAD,
             "frozen": cfg.MODEL.TIMM.FROZEN,
             "freeze_norm": cfg.MODEL.RESNETS.NORM == "FrozenBN",
             "winograd": cfg.MODEL.TIMM.WINOGRAD,

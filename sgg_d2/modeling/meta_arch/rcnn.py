@@ -34,6 +34,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
     Args:
         box_source: what the ROI heads get as proposals; by default, those of `proposal_generator`.
         tasks: those that the model has no part for are left out.
+        keep_all_detections: also return those that are no nodes.
         feature_cache: used while the backbone is frozen.
     """
 
@@ -43,6 +44,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         *,
         box_source: BoxSource | None = None,
         tasks: Sequence[str] = TASKS[:3],
+        keep_all_detections: bool = False,
         precision: str = "fp32",
         feature_cache: FeatureCache | None = None,
         **kwargs: Any,
@@ -58,6 +60,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         self.box_source = box_source or BoxSource(self.proposal_generator)
         possible = {"sgcls": self.backbone is not None, "sgdet": self.box_source.serves_sgdet}
         self.tasks = tuple(task for task in tasks if possible.get(task, True))
+        self.keep_all_detections = keep_all_detections
         self.precision = precision
         self.feature_cache = feature_cache or FeatureCache(max_bytes=0)
 
@@ -78,6 +81,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "box_source": box_source,
             "tasks": tuple(cfg.TEST.TASKS),
+            "keep_all_detections": cfg.MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS,
             "precision": cfg.TEST.PRECISION,
             "feature_cache": FeatureCache.from_config(cfg),
         }
@@ -156,7 +160,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if "sgdet" in self.tasks or not has_truth:
             proposals = self.box_source.for_testing(inputs, images, features, self.vocabulary, self.device)
             found = self.roi_heads(images, features, proposals, None)[0]
-            results["sgdet"] = [image[image.is_node] if image.has("is_node") else image for image in found]
+            only_nodes = found[0].has("is_node") and not self.keep_all_detections
+            results["sgdet"] = [image[image.is_node] for image in found] if only_nodes else found
         return results
 
     def _run_on_true_boxes(self, inputs: list[Input], features: dict[str, Tensor]) -> dict[str, list[Instances]]:

@@ -72,9 +72,10 @@ class RelationBranch(nn.Module):
         biased = frequency_bias or head.needs_frequency_bias
         self.frequency_bias = FrequencyBias(self.num_classes, self.num_predicates) if biased else None
         self.logit_adjustment = LogitAdjustment(self.num_predicates, logit_adjustment)
-        self.counter = LabelCounter([table for table in (self.frequency_bias, self.logit_adjustment) if table])
+        self.counter = LabelCounter(self.logit_adjustment, self.frequency_bias)
         self._feature_dim = regions.dim if regions else 1
         self._is_named = False
+        self.has_own_weights = bool(weights)
         if weights:
             try:
                 self.load_state_dict(read_branch_weights(weights))

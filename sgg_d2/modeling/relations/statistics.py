@@ -8,7 +8,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from ...structures import LabelCounts, Relations
+from ...structures import LabelCounts, Relations, SceneGraph
 
 
 class FrequencyBias(nn.Module):
@@ -99,37 +99,49 @@ class LogitAdjustment(nn.Module):
 
 
 class LabelCounter:
-    """Fills `tables` with one run's labels, under any trainer.
+    """Fills the tables with one run's labels, under any trainer.
 
     A trainer that has read its data gives them to `count_all`. Otherwise each image is counted when training
     first meets it.
     """
 
-    def __init__(self, tables: Sequence[FrequencyBias | LogitAdjustment]) -> None:
-        self._tables = tables
+    def __init__(self, predicates: LogitAdjustment, triples: FrequencyBias | None) -> None:
+        self._predicates, self._tables = predicates, [table for table in (predicates, triples) if table]
         self._seen: set[tuple[str, int | str]] = set()
-        self._is_started = self._is_complete = False
+        self._is_complete = False
+        # What this process has met while loaded counts still stand, and the triplets that it must meet to replace them.
+        self._waiting: list[SceneGraph] | None = []
+        self._owed: float | None = None
 
     def count_all(self, labels: LabelCounts) -> None:
-        for table in self._tables:
-            table.clear()
-            table.add(labels)
+        self._replace(labels)
         self._is_complete = True
 
     def count_batch(self, classes: Sequence[Tensor], relations: Sequence[Relations]) -> None:
         """Count the images of a training batch, from their true `classes` and `relations`. Every rank calls it."""
-        if self._is_complete:
+        # With no gradients, it is a validation loss or the like, whose labels must not leak.
+        if self._is_complete or not torch.is_grad_enabled():
             return
-        if not self._is_started and get_event_storage().iter == 0:
-            # Loaded weights bring the counts of another run.
-            for table in self._tables:
-                table.clear()
-        self._is_started = True
+        if self._owed is None:
+            # A new run's weights bring another run's counts. A resumed run's are its own, of the same images.
+            self._owed = float(self._predicates.counts.sum()) if get_event_storage().iter else 0
         batch = [image.annotation(labels) for labels, image in zip(classes, relations, strict=True)]
         new = []
         for graph in (graph for rank in comm.all_gather(batch) for graph in rank):
             if not graph.file_name or (graph.file_name, graph.image_id) not in self._seen:
                 self._seen.add((graph.file_name, graph.image_id))
                 new.append(graph)
-        for table in self._tables if new else ():
-            table.add(LabelCounts.of(new))
+        if self._waiting is None:
+            for table in self._tables if new else ():
+                table.add(LabelCounts.of(new))
+            return
+        self._waiting += new
+        self._owed -= sum(len(graph.pairs) for graph in new)
+        if self._owed <= 0:
+            self._replace(LabelCounts.of(self._waiting))
+
+    def _replace(self, labels: LabelCounts) -> None:
+        for table in self._tables:
+            table.clear()
+            table.add(labels)
+        self._waiting = None

@@ -1,6 +1,5 @@
 """What all ROI heads with a relation branch share: its training targets, freezing, and checks on loaded weights."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 from detectron2.config import CfgNode
@@ -43,8 +42,8 @@ class RelationROIHeads(ROIHeads):
         self.freeze_detector = freeze_detector
         # A tuple, so that the parts don't become this module's children.
         self._frozen: tuple[nn.Module, ...] = ()
-        self._freeze(list(self.children()))
         self.relation_branch = relation_branch
+        self._has_model = False
         # The model's weights that no checkpoint has supplied; None until one is loaded.
         self._unloaded: set[str] | None = None
 
@@ -137,10 +136,6 @@ class RelationROIHeads(ROIHeads):
             image.gt_relations = target.gt_relations[image.gt_index[real]].placed_at(real, len(image))
         return nodes
 
-    def _freeze(self, parts: Sequence[nn.Module]) -> None:
-        if self.freeze_detector:
-            self._frozen += tuple(part.requires_grad_(False).eval() for part in parts)
-
     def _check_frozen_weights(self) -> None:
         if not self.freeze_detector:
             return
@@ -152,11 +147,15 @@ class RelationROIHeads(ROIHeads):
             )
 
     def _join_model(self, model: nn.Module) -> None:
-        self._freeze([part for part in model.children() if part is not self])
+        self._has_model = True
+        if self.freeze_detector:
+            parts = (part for part in (*model.children(), *self.children()) if part not in (self, self.relation_branch))
+            self._frozen = tuple(part.requires_grad_(False).eval() for part in parts)
         model.register_load_state_dict_post_hook(self._note_loaded)
 
     def _note_loaded(self, _: nn.Module, incompatible: Any) -> None:
-        missing = set(incompatible.missing_keys)
+        has_branch = self.relation_branch.has_own_weights
+        missing = {key for key in incompatible.missing_keys if not (has_branch and _BRANCH in key)}
         self._unloaded = missing if self._unloaded is None else self._unloaded & missing
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
@@ -185,7 +184,7 @@ def without_relations(targets: list[Instances], *, numbered: bool = False) -> li
 
 
 def _on_module_added(model: nn.Module, name: str, module: nn.Module | None) -> None:
-    if name == "roi_heads" and isinstance(module, RelationROIHeads):
+    if name == "roi_heads" and isinstance(module, RelationROIHeads) and not module._has_model:
         module._join_model(model)
 
 

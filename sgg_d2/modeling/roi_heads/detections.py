@@ -168,7 +168,7 @@ class DetectionRelationsMixin(RelationROIHeads):
         # From a detector's checkpoint, the branch's embedders start as copies of the (first) box head.
         source = f"{prefix}box_head.0." if isinstance(self.box_head, nn.ModuleList) else f"{prefix}box_head."
         regions = self.relation_branch.regions
-        for path, embedder in regions.named_embedders() if regions else ():
+        for path, embedder in regions.named_embedders() if regions and not self.relation_branch.has_own_weights else ():
             for name, value in embedder.state_dict().items():
                 if (weights := state_dict.get(source + name)) is not None and weights.shape == value.shape:
                     state_dict.setdefault(f"{prefix}relation_branch.regions.{path}.{name}", weights)
