@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.data import DatasetMapper, detection_utils
+from detectron2.data import DatasetMapper, MetadataCatalog, detection_utils
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
@@ -66,6 +66,12 @@ class SceneGraphMapper(DatasetMapper):
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         if cfg.INPUT.RANDOM_FLIP not in ("horizontal", "none"):
             raise InputError("INPUT.RANDOM_FLIP must be 'horizontal' or 'none': upside down, 'on' is false")
+        for name in cfg.DATASETS.TRAIN if cfg.MODEL.KEYPOINT_ON else ():
+            if not MetadataCatalog.get(name).get("keypoint_names"):
+                raise InputError(
+                    f'MODEL.KEYPOINT_ON needs names for the keypoints of {name}: "keypoint_names" in its metadata, '
+                    'or "keypoints" in its categories'
+                )
         # Workers decode while the model runs, and each would keep a copy of its own.
         keeps = is_train and not cfg.DATALOADER.NUM_WORKERS
         return super().from_config(cfg, is_train) | {

@@ -67,6 +67,8 @@ def _contradictions(cfg: CfgNode) -> Iterator[str]:
         yield f"SCENE_GRAPH.NODES {node.NODES!r} needs SCENE_GRAPH.DETECTOR 'rcnn'"
     if uses_hub_detector(cfg) and not node.DETECTOR:
         yield "SCENE_GRAPH.DETECTOR must be 'rcnn', 'none', or a Hugging Face detector's name or folder"
+    if 0 in model.RPN.CONV_DIMS:
+        yield "MODEL.RPN.CONV_DIMS must be above 0, or -1 for the backbone's width"
     if cfg.SOLVER.NESTEROV and not cfg.SOLVER.MOMENTUM:
         yield "SOLVER.NESTEROV needs a SOLVER.MOMENTUM above 0"
     if node.HEAD_MODULE.startswith(UNTRUSTED) and node.HEAD not in RELATION_HEAD_REGISTRY:

@@ -89,6 +89,12 @@ def _coerce(key: str, value: Any, default: Any, source: str) -> Any:
         return float(value)
     if type(default) is int and type(value) is float and value.is_integer():
         return int(value)
-    if default is not None and type(value) is not type(default) and not key.endswith("WEIGHT_DECAY_BIAS"):
+    # A key whose default is None takes one plain value.
+    fits = (
+        not isinstance(value, dict | list | tuple)
+        if default is None or key.endswith("DECAY_BIAS")
+        else type(value) is type(default)
+    )
+    if not fits:
         raise InputError(f"{source}: {key} takes a value like {default!r}, not {value!r:.80}")
     return os.path.expanduser(value) if key.endswith(_PATHS) and isinstance(value, str) else value
