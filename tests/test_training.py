@@ -16,6 +16,7 @@ from sgg_d2.data import read_image
 from sgg_d2.engine import Trainer, load_config
 from sgg_d2.engine.training.optimizer import build_optimizer
 from sgg_d2.engine.training.step import TrainingStep
+from sgg_d2.modeling import SceneGraphRCNN
 
 
 def results(folder):
@@ -237,3 +238,17 @@ def test_byol_learns_without_collapsing_and_its_weights_start_a_scene_graph_mode
     backbone = [key for key in final if key.startswith("backbone.")]
     assert len(backbone) > 10
     assert all(torch.equal(final[key], pretrained[key]) for key in backbone)
+
+
+def test_a_resumed_run_doesnt_begin_with_the_same_images_again(cli, train_command):
+    batches = []
+
+    def watch(module, arguments):
+        if isinstance(module, SceneGraphRCNN):
+            batches.append([item["file_name"] for item in arguments[0]])
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(watch):
+        for length in (3, 6):
+            cli(*train_command("m", "--resume", **{"SOLVER.MAX_ITER": length, "DATASETS.TEST": "()"}))
+    assert len(batches) == 6
+    assert batches[:3] != batches[3:]

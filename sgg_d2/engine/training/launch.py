@@ -21,7 +21,7 @@ from detectron2.utils.logger import setup_logger
 from ...errors import EXPECTED_ERRORS, InputError, Terminated
 from ...terminal import EscapeControls, ignore_library_warnings
 from ..building import completed, take_trained_vocabulary, with_whole_weights
-from ..checkpoint import last_checkpoint
+from ..checkpoint import last_checkpoint, read_checkpoint
 from ..configuration import import_head_module
 from ..configuration.merging import default_config
 from ..configuration.stored import UNTRUSTED, WEIGHTS_FILE
@@ -76,7 +76,9 @@ def run(job: Job) -> Results:
             folder.require_no_links()
         # A run that may yet be refused as another one leaves the folder's log alone.
         _log_to(None if last else cfg.OUTPUT_DIR)
-        seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
+        # With the run's first seed, every resumed stretch would begin with the same images.
+        done = read_checkpoint(last, mapped=True).get("iteration", 0) + 1 if last else 0
+        seed_all_rng(None if cfg.SEED < 0 else (cfg.SEED + comm.get_rank() + done * comm.get_world_size()) % 2**32)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         if precision := cfg.get("FLOAT32_PRECISION"):
             torch.set_float32_matmul_precision(precision)
