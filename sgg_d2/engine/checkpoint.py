@@ -83,9 +83,7 @@ class Checkpointer(DetectionCheckpointer):
         if others := [key for key, value in checkpoint["model"].items() if not isinstance(value, Tensor | np.ndarray)]:
             raise InputError(f'MODEL.WEIGHTS must hold tensors by name, alone or under "model", but has "{others[0]}"')
         incompatible = super()._load_model(checkpoint)
-        # Switches are never missing, so they prove nothing.
-        ours = {key for key in self.model.state_dict() if not key.endswith((".on", ".num_batches_tracked"))}
-        if ours <= set(incompatible.missing_keys):
+        if {name for name, _ in self.model.named_parameters()} <= set(incompatible.missing_keys):
             raise InputError("MODEL.WEIGHTS has no weights that fit this config, so it is not a trained model of it")
         return incompatible
 
