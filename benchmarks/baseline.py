@@ -38,7 +38,8 @@ def imp(head: Any, objects: Tensor, unions: Tensor, pairs: Tensor) -> tuple[Tens
     """Object logits, predicate logits and box offsets by equations 3 and 4, from one union feature a pair."""
     if not head.iterations:
         return _imp_outputs(head, objects, unions)
-    objects, unions = objects - head.object_centring.mean, unions - head.union_centring.mean
+    if head.normalize:
+        objects, unions = objects - head.object_centring.mean, unions - head.union_centring.mean
 
     def scaled(vectors: Tensor) -> Tensor:
         return F.layer_norm(vectors, vectors.shape[1:]) if head.normalize else vectors

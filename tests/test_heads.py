@@ -159,7 +159,7 @@ def test_schemata_trains_on_its_own_guesses_when_scheduled_sampling_is_off():
     "build",
     [head for _, head in RELATION_HEAD_REGISTRY]
     + [
-        partial(IMPHead, width=8, pooling="max", centre=True),
+        partial(IMPHead, width=8, pooling="max"),
         partial(IMPHead, width=8, pooling="average", geometry=True, labels=True),
         partial(IMPHead, iterations=0, geometry=True, labels=True),
         partial(SchemataHead, width=8, train_passes=1, test_passes=1),
@@ -243,11 +243,11 @@ def test_the_contract_covers_feature_maps_and_a_heads_own_losses():
         check_head(partial(Reader, scale=torch.inf))
 
 
-def test_imp_with_centring_is_blind_to_what_all_features_share():
+def test_imp_is_blind_to_what_all_features_share():
     graph, logits = sparse_graph(), []
     for offset in (0, 5):
         torch.manual_seed(0)
-        head = IMPHead(SPEC, width=8, centre=True)
+        head = IMPHead(SPEC, width=8)
         shifted = replace(
             graph, object_features=graph.object_features + offset, union_features=graph.union_features - offset
         )

@@ -218,6 +218,8 @@ def test_a_new_vocabulary_keeps_what_was_learnt_of_each_class_by_name(
     model = UNTESTED | {
         f"{GRAPH}.HEAD": head,
         f"{GRAPH}.IMP.LABELS": True,
+        # Running means would move, even at no learning rate.
+        f"{GRAPH}.IMP.NORMALIZE": False,
         "MODEL.RESNETS.NORM": "FrozenBN",
         "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": False,
     }

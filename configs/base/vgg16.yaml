@@ -13,9 +13,6 @@ MODEL:
     IN_FEATURES: [stage4]
   ROI_BOX_HEAD:
     NAME: TimmFCHead
-  SCENE_GRAPH:
-    IMP:
-      CENTRE: True
 DATASETS:
   TRAIN: [vg150_train]
   TEST: [vg150_test]

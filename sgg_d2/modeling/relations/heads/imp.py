@@ -20,9 +20,8 @@ class IMPHead(RelationHead):
     Args:
         iterations: rounds of message passing. 0 is the paper's baseline: no GRU, classifiers on the pooled features.
         pooling: "learnt", "average" or "max".
-        normalize: standardise what enters and leaves the GRUs, and give a node the mean of its gated edges, not
-            their sum. Trained weights keep the value that they were trained with.
-        centre: learn the mean of the pooled features, and subtract it. It is for pretrained embedders, such as VGG's.
+        normalize: centre the pooled features, standardise what enters and leaves the GRUs, and give a node the mean
+            of its gated edges, not their sum. Trained weights keep the value that they were trained with.
         geometry, labels: add box geometry to the edges' inputs, and known labels to the nodes'.
     """
 
@@ -38,7 +37,6 @@ class IMPHead(RelationHead):
         iterations: int = 2,
         pooling: str = "learnt",
         normalize: bool = True,
-        centre: bool = False,
         geometry: bool = False,
         labels: bool = False,
     ) -> None:
@@ -50,7 +48,7 @@ class IMPHead(RelationHead):
         self.normalize = TrainedSwitch("IMP.NORMALIZE", normalize)
         self.reads_labels = labels
         if iterations:
-            self.object_centring, self.union_centring = (_Centring(spec.feature_dim, centre) for _ in range(2))
+            self.object_centring, self.union_centring = _Centring(spec.feature_dim), _Centring(spec.feature_dim)
             self.object_projection = nn.Linear(spec.feature_dim, width)
             self.union_projection = nn.Linear(spec.feature_dim, width)
             self.node_gru = nn.GRUCell(width, width)
@@ -73,7 +71,7 @@ class IMPHead(RelationHead):
 
     def forward(self, graph: GraphBatch) -> HeadOutput:
         nodes, edges = graph.object_features, graph.union_features
-        if self.iterations and graph.has_pixels:
+        if self.iterations and self.normalize and graph.has_pixels:
             nodes, edges = self.object_centring(nodes), self.union_centring(edges)
         # Edges that share a union box share a row, until geometry or a message tells them apart.
         rows: Tensor | slice = graph.union_index
@@ -146,15 +144,14 @@ class IMPHead(RelationHead):
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         self.normalize.follow(state_dict, f"{prefix}normalize", has_weights=f"{prefix}node_gru.weight_hh" in state_dict)
-        # Weights that were saved with no means were trained with none.
-        for key, value in self.state_dict(prefix=prefix).items():
+        for key, value in self.state_dict(prefix=prefix).items() if not self.normalize else ():
             if "_centring." in key:
-                state_dict.setdefault(key, torch.zeros_like(value))
+                state_dict.setdefault(key, value)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class _Centring(nn.Module):
-    """Subtracts the running mean of the training features, which stays zero unless it `learns`.
+    """Subtracts the running mean of the training features.
 
     After a ReLU, most of a feature vector is common to all boxes. Learning then moves every box's state the same way.
     """
@@ -162,14 +159,13 @@ class _Centring(nn.Module):
     mean: Tensor
     batches: Tensor
 
-    def __init__(self, dim: int, learns: bool) -> None:
+    def __init__(self, dim: int) -> None:
         super().__init__()
-        self._learns = learns
         self.register_buffer("mean", torch.zeros(dim))
         self.register_buffer("batches", torch.zeros(()))
 
     def forward(self, features: Tensor) -> Tensor:
-        if self._learns and self.training and len(features):
+        if self.training and len(features):
             self.batches += 1
             self.mean.lerp_(features.detach().float().mean(dim=0), (1 / self.batches).clamp(min=0.01))
         return features - self.mean
