@@ -475,3 +475,8 @@ def test_weights_that_would_load_nothing_get_one_line(cli, train_command, conten
     Path("w.pkl").write_text("<html>Not found</html>")
     torch.save(content, "w.pth")
     assert_refused(cli(*train_command("m", **{"MODEL.WEIGHTS": "w.pth" if content else "w.pkl"})))
+
+
+def test_a_section_with_nothing_left_in_it_changes_nothing():
+    Path("c.yaml").write_text("_BASE_: demo.yaml\nSOLVER:\n  # BASE_LR: 0.5\n")
+    assert load_config("c.yaml") == load_config("demo")

@@ -56,9 +56,11 @@ def merge(cfg: CfgNode, settings: Settings, source: str) -> None:
             for parent in parents:
                 node = node[parent]
             node[leaf] = _coerce(key, _decoded(key, given, known[key]), known[key], source)
+        elif given is None and any(name.startswith(f"{key}.") for name in known):
+            continue  # A section whose keys have all been removed.
         elif key not in NEWER_DETECTRON2_DEFAULTS or given != NEWER_DETECTRON2_DEFAULTS[key]:
             similar = "".join(f"; is it {name}?" for name in difflib.get_close_matches(key.upper(), known, n=1))
-            raise InputError(f"{source}: there is no key {key}{similar or '.'} Another plugin's need --add-config")
+            raise InputError(f"{source}: there is no key {key}{similar or '.'} Another plugin's keys need --add-config")
 
 
 def _decoded(key: str, value: Any, default: Any) -> Any:
