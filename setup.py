@@ -30,9 +30,9 @@ setup(
         "torch>=2.6",
         "torchvision",
         "tqdm",
+        "transformers>=5.2,<6",
     ],
     extras_require={
-        "starter": ["transformers>=4.50"],
         # Not a requirement: pip would install it over a user's own build of OpenCV.
         "opencv": ["opencv-python-headless"],
         "demo": ["scikit-image"],

@@ -5,7 +5,11 @@ import inspect
 import torch
 from detectron2.config import CfgNode
 
+from .errors import InputError
 from .structures import Vocabulary
+
+#: As INPUT.MIN_SIZE_TRAIN, MIN_SIZE_TEST or the one anchor size: training chooses it from the sizes of the boxes.
+FROM_DATA = -1
 
 
 def add_sgg_config(cfg: CfgNode) -> None:
@@ -13,6 +17,7 @@ def add_sgg_config(cfg: CfgNode) -> None:
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     _add_backbone_keys(cfg)
+    _add_detr_keys(cfg)
     _add_relation_branch_keys(cfg)
     _add_head_keys(cfg.MODEL.SCENE_GRAPH)
     _add_data_keys(cfg)
@@ -25,6 +30,30 @@ def add_sgg_config(cfg: CfgNode) -> None:
 
 def uses_hub_detector(cfg: CfgNode) -> bool:
     return cfg.MODEL.SCENE_GRAPH.DETECTOR not in ("rcnn", "none")
+
+
+def tunes_detector(cfg: CfgNode) -> bool:
+    return uses_hub_detector(cfg) and cfg.MODEL.DETR.TUNE
+
+
+def rescores_detections(cfg: CfgNode) -> bool:
+    return cfg.MODEL.SCENE_GRAPH.RESCORE_DETECTIONS and cfg.MODEL.SCENE_GRAPH.DETECTOR != "none"
+
+
+def keys_from_data(cfg: CfgNode) -> list[str]:
+    """The keys that still hold FROM_DATA."""
+    values = {"INPUT.MIN_SIZE_TRAIN": cfg.INPUT.MIN_SIZE_TRAIN, "INPUT.MIN_SIZE_TEST": [cfg.INPUT.MIN_SIZE_TEST]}
+    if cfg.MODEL.SCENE_GRAPH.DETECTOR == "rcnn":
+        values["MODEL.ANCHOR_GENERATOR.SIZES"] = cfg.MODEL.ANCHOR_GENERATOR.SIZES[0]
+    return [key for key, value in values.items() if FROM_DATA in value]
+
+
+def require_chosen_sizes(cfg: CfgNode) -> None:
+    if keys := keys_from_data(cfg):
+        raise InputError(
+            f"{keys[0]} is {FROM_DATA}, which only sgg_d2's Trainer replaces: give a size, or use the config.yaml of "
+            "a training output folder"
+        )
 
 
 def reads_pixels(cfg: CfgNode, *, is_train: bool) -> bool:
@@ -53,6 +82,9 @@ def _add_backbone_keys(cfg: CfgNode) -> None:
     timm.DOWNLOAD = True
     # timm's `out_indices`. Stage 3 is the feature "stage3" in IN_FEATURES.
     timm.STAGES = [4]
+    # Resize the backbone's input so that its last stage has this stride, as beside a detector that needs a larger
+    # image than it does. 0 keeps the backbone's own.
+    timm.STRIDE = 0
     timm.FROZEN = True
     # Run a frozen backbone's wide 3×3 convolutions by Winograd's algorithm, which is about twice as fast on a CPU.
     timm.WINOGRAD = True
@@ -65,6 +97,8 @@ def _add_backbone_keys(cfg: CfgNode) -> None:
     cfg.MODEL.FEATURE_CACHE.GIGABYTES = 2.0
     # A folder in which to keep them, so that later runs share them. "" keeps them in memory.
     cfg.MODEL.FEATURE_CACHE.DIR = ""
+    # Keep them in fp16, so that twice as many fit.
+    cfg.MODEL.FEATURE_CACHE.HALF = False
 
     # Read when MODEL.META_ARCHITECTURE is "BYOL".
     byol = cfg.MODEL.BYOL = CfgNode()
@@ -75,6 +109,20 @@ def _add_backbone_keys(cfg: CfgNode) -> None:
     byol.MOMENTUM = 0.996
 
 
+def _add_detr_keys(cfg: CfgNode) -> None:
+    # Read when MODEL.SCENE_GRAPH.DETECTOR names a Hugging Face detector.
+    detr = cfg.MODEL.DETR = CfgNode()
+    # Fine-tune its decoder to the training classes, and save all of it with the model. It must be a DETR.
+    detr.TUNE = False
+    # Also predict a box from each cell of the backbone's map, by layers this wide, for small things and for classes
+    # unlike the pretrained ones. The two kinds of box repeat each other: use SCENE_GRAPH.RESCORE_DETECTIONS.
+    detr.CELL_DIM = 0
+    # Start from its weights. MODEL.WEIGHTS, if set, is loaded over them.
+    detr.PRETRAINED = True
+    # Its layers and sizes as JSON. Training fills it, so that a model folder needs nothing from the hub.
+    detr.ARCHITECTURE = ""
+
+
 def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph = cfg.MODEL.SCENE_GRAPH = CfgNode()
     # The vocabulary. Training fills it from the data, and sets MODEL.ROI_HEADS.NUM_CLASSES to match.
@@ -82,6 +130,9 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph.PREDICATE_CLASSES = []
     # Allow training to start from weights made for other classes. The rows of shared classes are copied by name.
     graph.NEW_VOCABULARY = False
+    # For a detectron2 detector in MODEL.WEIGHTS, which holds no names: a registered data set with its classes, such as
+    # "coco_2017_train". The rows of shared classes are then copied by name.
+    graph.WEIGHTS_CLASSES = ""
     # Groups of names for one class, such as [[human, person]]. A name that a model lacks stands for one that it has.
     graph.ALIASES = []
 
@@ -109,6 +160,8 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph.KEEP_ALL_DETECTIONS = False
     # In SGDet, relate only boxes that overlap, as Neural Motifs does. An image with none keeps all its pairs.
     graph.REQUIRE_OVERLAP = False
+    # Learn from the detector's own boxes which of them are duplicates or false, and score them again.
+    graph.RESCORE_DETECTIONS = False
     # Let the relation head's labels replace the detector's.
     graph.RELABEL_DETECTIONS = False
 
@@ -119,6 +172,9 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph.POSITIVE_FRACTION = 0.25
     # Unannotated pairs are added, with no loss, until a training graph has this many edges.
     graph.CONTEXT_PAIRS_PER_IMAGE = 0
+    # Above 0, inverse and symmetric predicates are found in the data. Where the reverse of such a relation has no
+    # annotation, it is taught with this weight, and not as unrelated.
+    graph.INVERSE_WEIGHT = 0.0
     # The share of training images whose labels are shown to a head that reads labels. One model then
     # serves PredCls, which gives the labels, and the tasks that don't.
     graph.KNOWN_LABEL_RATE = 0.5
@@ -140,7 +196,7 @@ def _add_head_keys(graph: CfgNode) -> None:
     # That head's options: `WIDTH: 64` here reaches its constructor as `width=64`.
     graph.HEAD_OPTIONS = CfgNode(new_allowed=True)
 
-    # IMP, SCHEMATA, MOTIFS and PAIR_MLP: each head's constructor has its options' defaults and describes them.
+    # IMP, SCHEMATA and the others: each head's constructor has its options' defaults and describes them.
     for _, head in RELATION_HEAD_REGISTRY:
         if head.config_node not in graph:
             options = inspect.signature(head).parameters.values()
@@ -194,6 +250,8 @@ def _add_solver_keys(cfg: CfgNode) -> None:
     cfg.SOLVER.MAX_GRAD_NORM = 0.0
     # Scales the learning rate of the layers that embed pooled boxes (VGG's fc6 and fc7).
     cfg.SOLVER.EMBEDDER_LR_FACTOR = 1.0
+    # Scales that of the backbone and the detector, apart from the layers that a fine-tuned DETR gains.
+    cfg.SOLVER.DETECTOR_LR_FACTOR = 1.0
     # Also save a checkpoint when the last one is this old. 0 saves by CHECKPOINT_PERIOD alone.
     cfg.SOLVER.CHECKPOINT_MINUTES = 3.0
 

@@ -12,7 +12,7 @@ from helpers import GRAPH, ROOT, flat, needs_hub_model
 from layouts import vg_image, write_nyu, write_vg150
 
 from sgg_d2 import Predictor, add_sgg_config
-from sgg_d2.config import set_vocabulary
+from sgg_d2.config import set_vocabulary, tunes_detector
 from sgg_d2.data import load_dataset
 from sgg_d2.data.formats.nyu_source import prepare
 from sgg_d2.engine import load_config
@@ -22,6 +22,8 @@ CONFIGS = sorted(
     for path in (ROOT / "configs").rglob("*.yaml")
     if path.parent.name != "base"
 )
+# The first trains nothing, and the second needs weights of the model zoo's shapes.
+TESTED_ELSEWHERE = ("starter.yaml", "small_data_faster_rcnn.yaml")
 # Only what makes a step quick and needs no download. Every architecture stays as it is.
 QUICK = {
     "SOLVER.MAX_ITER": 1,
@@ -58,7 +60,7 @@ def test_detectron2_reads_the_config_as_we_do(name):
     assert cfg == load_config(name)
 
 
-@pytest.mark.parametrize("name", [name for name in CONFIGS if name != "starter.yaml"])
+@pytest.mark.parametrize("name", [name for name in CONFIGS if name not in TESTED_ELSEWHERE])
 def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monkeypatch, request):
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
     # These checkpoints reach 2 GB with their optimizer state, and all that waits for the disk is the test.
@@ -66,6 +68,8 @@ def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monk
     cfg, data = load_config(name), {}
     if encoder := cfg.MODEL.SCENE_GRAPH.SCHEMATA.TEXT_ENCODER:
         needs_hub_model(encoder)
+    if tunes_detector(cfg):
+        needs_hub_model(cfg.MODEL.SCENE_GRAPH.DETECTOR)
     if "byol" in name:
         data = {"DATASETS.TRAIN": scenes.parent, "MODEL.BYOL.CROP_SIZE": 32}
     elif "nyu" in name:

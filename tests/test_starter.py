@@ -119,12 +119,6 @@ def test_with_no_network_given_boxes_work_and_the_detector_says_what_to_download
     assert read_lines("out/predictions.jsonl") == written
 
 
-def test_a_missing_extra_is_named(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    Image.fromarray(BLANK).save("a.png")
-    assert ".[starter]" in cli("predict", "a.png", "--output", "out").err
-
-
 @needs_real_data
 def test_the_shipped_weights_keep_their_validation_recall():
     predictor = Predictor()

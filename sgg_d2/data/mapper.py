@@ -1,6 +1,7 @@
 """From a data set record to a model's input."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,15 @@ from detectron2.config import CfgNode, configurable
 from detectron2.data import DatasetMapper, MetadataCatalog, detection_utils
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
+from detectron2.utils.logger import log_first_n
 
-from ..config import get_vocabulary, reads_pixels
+from ..config import get_vocabulary, reads_pixels, require_chosen_sizes
 from ..errors import InputError
 from ..structures import Relations, SceneGraph, Vocabulary
 from .dataset import GraphDataset
+from .folds import Folds
 from .images import read_reduced_image, size_disagreement
+from .inverses import Inverses
 from .mirror import Mirror
 from .records import Record, RecordReader
 
@@ -32,7 +36,8 @@ class SceneGraphMapper(DatasetMapper):
         datasets: where the records come from, by name or loaded. They tell which classes have a side, and supply
             the relations that `register_coco_instances` drops.
         image_format: "RGB" or "BGR"; None maps the graph alone and reads no image.
-        side_words, aliases: as INPUT.SIDE_WORDS and MODEL.SCENE_GRAPH.ALIASES.
+        side_words, aliases, inverse_weight: as the keys INPUT.SIDE_WORDS, ALIASES and INVERSE_WEIGHT.
+        photographs: the file names that are cut into folds; by default, all in `datasets`.
         keep_bytes: memory for keeping images decoded and resized, if the first augmentation resizes to one size.
     """
 
@@ -47,6 +52,8 @@ class SceneGraphMapper(DatasetMapper):
         datasets: Sequence[str | GraphDataset] = (),
         side_words: Sequence[Sequence[str]] = (("left", "right"),),
         aliases: Sequence[Sequence[str]] = (),
+        inverse_weight: float = 0.0,
+        photographs: Sequence[str] = (),
         keep_bytes: int = 0,
         **kwargs: Any,
     ) -> None:
@@ -58,12 +65,20 @@ class SceneGraphMapper(DatasetMapper):
             [datasets] if isinstance(datasets, str) else datasets, vocabulary, aliases, is_train=is_train
         )
         self._mirror = Mirror.of(vocabulary, side_words, self._read.graphs if is_train and vocabulary else ())
+        self._inverse_weight = inverse_weight
+        self._inverses = Inverses.of(
+            self._read.graphs if is_train and inverse_weight else (), len(vocabulary.predicates)
+        )
+        if found := self._inverses.describe(vocabulary.predicates):
+            log_first_n(logging.INFO, f"Predicates in reverse: {', '.join(found)}", name=__name__, key="message")
+        self._folds = Folds(photographs or [graph.file_name for graph in self._read.graphs])
         self._read.graphs = []
         self._kept: dict[tuple[str, bool], tuple[np.ndarray, T.Transform, tuple[int, int]]] = {}
         self._spare_bytes = keep_bytes
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
+        require_chosen_sizes(cfg)
         if cfg.INPUT.RANDOM_FLIP not in ("horizontal", "none"):
             raise InputError("INPUT.RANDOM_FLIP must be 'horizontal' or 'none': upside down, 'on' is false")
         for name in cfg.DATASETS.TRAIN if cfg.MODEL.KEYPOINT_ON else ():
@@ -80,6 +95,7 @@ class SceneGraphMapper(DatasetMapper):
             "datasets": cfg.DATASETS.TRAIN if is_train else cfg.DATASETS.TEST,
             "side_words": cfg.INPUT.SIDE_WORDS,
             "aliases": cfg.MODEL.SCENE_GRAPH.ALIASES,
+            "inverse_weight": cfg.MODEL.SCENE_GRAPH.INVERSE_WEIGHT,
             "keep_bytes": int(min(cfg.MODEL.FEATURE_CACHE.GIGABYTES, 1.0) * 1e9) * keeps,
         }
 
@@ -107,15 +123,24 @@ class SceneGraphMapper(DatasetMapper):
             size,
             gt_boxes=Boxes(torch.from_numpy(transforms.apply_box(graph.boxes))),
             gt_classes=torch.tensor(graph.classes),
-            gt_relations=Relations(
-                len(graph.boxes),
-                torch.tensor(graph.pairs),
-                torch.tensor(graph.predicates),
-                source=replace(source, extras=None, object_extras=None) if self.is_train else None,
-            ),
+            gt_relations=self._relations(graph, source),
         )
         item["instances"] = self._targets(instances, annotations, transforms, item) if self.is_train else instances
         return item
+
+    def _relations(self, graph: SceneGraph, source: SceneGraph) -> Relations:
+        relations = Relations(len(graph.boxes), torch.tensor(graph.pairs), torch.tensor(graph.predicates))
+        if not self.is_train:
+            return relations
+        pairs, predicates = map(torch.tensor, self._inverses.implied(graph))
+        return Relations(
+            len(graph.boxes),
+            torch.cat([relations.pairs, pairs]),
+            torch.cat([relations.predicates, predicates]),
+            torch.cat([relations.scores, torch.full((len(pairs),), self._inverse_weight)]),
+            source=replace(source, extras=None, object_extras=None),
+            fold=self._folds(source.file_name),
+        )
 
     def _targets(self, instances: Instances, annotations: list[Record], transforms: Any, item: Record) -> Instances:
         """What training can use of `instances`, with their masks and keypoints."""

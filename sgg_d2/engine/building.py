@@ -8,12 +8,14 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_model
 
-from ..config import get_vocabulary, set_vocabulary
+from ..config import get_vocabulary, keys_from_data, require_chosen_sizes, set_vocabulary, tunes_detector
 from ..errors import InputError
 from ..modeling import SceneGraphRCNN
-from .checkpoint import Checkpointer, checkpoint_vocabulary
+from .checkpoint import Checkpointer, checkpoint_vocabulary, local_path, read_checkpoint
 from .configuration import check_config
+from .configuration.merging import merge
 from .configuration.stored import UNTRUSTED
+from .configuration.yaml_files import parse_settings
 
 _LIBRARIES = {"detectron2", "fvcore", "timm"}
 
@@ -62,17 +64,27 @@ def build_scene_graph_model(cfg: CfgNode) -> SceneGraphRCNN:
             f"{cfg.MODEL.ROI_HEADS.NAME} makes no relations: set MODEL.ROI_HEADS.NAME to SceneGraphROIHeads or "
             "CascadeSceneGraphROIHeads"
         )
+    require_chosen_sizes(cfg)
     with refusing_bad_settings():
         return build_model(cfg)
 
 
 def take_trained_vocabulary(cfg: CfgNode) -> None:
-    """Set `cfg` to the classes of its MODEL.WEIGHTS, and to download nothing that those weights will replace."""
+    """Set `cfg` to the classes and sizes of its MODEL.WEIGHTS, and to download nothing that they will replace."""
     check_weights_are_trusted(cfg)
     if vocabulary := checkpoint_vocabulary(cfg.MODEL.WEIGHTS) or get_vocabulary(cfg):
         set_vocabulary(cfg, vocabulary)
     cfg.MODEL.TIMM.PRETRAINED &= not cfg.MODEL.WEIGHTS
+    cfg.MODEL.DETR.PRETRAINED &= not cfg.MODEL.WEIGHTS
     cfg.MODEL.SCENE_GRAPH.NEW_VOCABULARY = False
+    filled_by_training = keys_from_data(cfg)
+    if tunes_detector(cfg) and not cfg.MODEL.DETR.ARCHITECTURE:
+        filled_by_training.append("MODEL.DETR.ARCHITECTURE")
+    if filled_by_training and cfg.MODEL.WEIGHTS.endswith(".pth"):
+        text = read_checkpoint(local_path(cfg.MODEL.WEIGHTS), mapped=True).get("config", "")
+        trained = parse_settings(text, cfg.MODEL.WEIGHTS) if text else {}
+        merge(cfg, {key: trained[key] for key in filled_by_training if key in trained}, cfg.MODEL.WEIGHTS)
+        check_config(cfg)
 
 
 def with_whole_weights(model: SceneGraphRCNN, cfg: CfgNode) -> SceneGraphRCNN:

@@ -53,6 +53,11 @@ class Checkpointer(DetectionCheckpointer):
         """Load weights to predict with. One that is missing is an error, not a warning and random output."""
         self.require_fit(self._load_file(local_path(path)), path)
 
+    def read_weights(self, path: str) -> dict[str, Any]:
+        """A file's state dict. The model zoo's hold arrays, which become tensors."""
+        weights = self._load_file(local_path(path))["model"]
+        return {key: torch.tensor(value) if isinstance(value, np.ndarray) else value for key, value in weights.items()}
+
     def load_weights(self, weights: dict[str, Any]) -> None:
         """Load what fits of a state dict, as `load` does of a file."""
         self._log_incompatible_keys(self._load_model({"model": weights}))

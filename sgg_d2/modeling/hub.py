@@ -19,12 +19,10 @@ logger = logging.getLogger(__name__)
 CACHED_ONLY = "cached:"
 
 
-def _load(auto_class: str, name: str, **options: Any) -> Any:
+def load_from_hub(auto_class: str, name: str, **options: Any) -> Any:
     """`from_pretrained`, asking the network only for what is not cached, and running no code from the model."""
-    try:
-        import transformers
-    except ModuleNotFoundError:
-        raise InputError(f"{name} needs the starter extra: pip install '.[starter]' in sgg_d2's folder") from None
+    import transformers  # Seconds that commands with no hub model need not pay.
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     may_download, name = not name.startswith(CACHED_ONLY), _plain(name)
@@ -103,7 +101,7 @@ def _embedded(encoder: str, names: tuple[str, ...]) -> Tensor:
 
 @cache
 def _text_model(name: str) -> tuple[Any, Any]:
-    return _load("AutoTokenizer", name), _load("AutoModel", name, use_safetensors=True)
+    return load_from_hub("AutoTokenizer", name), load_from_hub("AutoModel", name, use_safetensors=True)
 
 
 class HubDetector:
@@ -116,11 +114,8 @@ class HubDetector:
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
-        config = _load("AutoConfig", self.name)
-        # The detector's own weights hold its backbone, which some versions of transformers would fetch first.
-        config.use_pretrained_backbone = False
-        model = _load("AutoModelForObjectDetection", self.name, config=config, use_safetensors=True)
-        return _load("AutoImageProcessor", self.name), model.to(memory_format=torch.channels_last)
+        model = load_from_hub("AutoModelForObjectDetection", self.name, use_safetensors=True)
+        return load_from_hub("AutoImageProcessor", self.name), model.to(memory_format=torch.channels_last)
 
     @property
     def class_names(self) -> dict[int, str]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from .graph import SceneGraph
 from .vocabulary import Vocabulary
 
+FOLDS = 5
 _PER_RELATION = ("pairs", "predicates", "scores", "probabilities", "features")
 
 
@@ -30,6 +31,7 @@ class Relations:
         features: (R, D) each pair's final features, with MODEL.SCENE_GRAPH.OUTPUT_FEATURES.
         vocabulary: the names behind a prediction's class indices.
         source: the whole annotation that a training target was made from, before any crop or flip.
+        fold: which of FOLDS parts of the training photographs it is in, for a model that validates as it trains.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Relations:
         *,
         vocabulary: Vocabulary | None = None,
         source: SceneGraph | None = None,
+        fold: int = 0,
     ) -> None:
         if pairs.shape != (len(predicates), 2):
             raise ValueError(f"pairs must have shape ({len(predicates)}, 2), not {tuple(pairs.shape)}")
@@ -54,6 +57,7 @@ class Relations:
         self.features = features
         self.vocabulary = vocabulary
         self.source = source
+        self.fold = fold
 
     @classmethod
     def empty(cls, num_instances: int, device: torch.device | None = None) -> "Relations":
@@ -111,7 +115,7 @@ class Relations:
         columns = {name: [getattr(part, name) for part in parts] for name in _PER_RELATION}
         columns["pairs"] = [part.pairs + offset for part, offset in zip(parts, offsets, strict=False)]
         joined = {name: torch.cat(column) for name, column in columns.items() if all(map(torch.is_tensor, column))}
-        return cls(offsets[-1], **joined, vocabulary=parts[0].vocabulary, source=None)
+        return cls(offsets[-1], **joined, vocabulary=parts[0].vocabulary, source=None, fold=0)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Relations":
         result = copy.copy(self)

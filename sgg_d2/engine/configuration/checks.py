@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from detectron2.config import CfgNode
 
-from ...config import uses_hub_detector
+from ...config import rescores_detections, uses_hub_detector
 from ...errors import InputError
 from ...modeling import RELATION_HEAD_REGISTRY
 from .merging import default_config
@@ -67,6 +67,11 @@ def _contradictions(cfg: CfgNode) -> Iterator[str]:
         yield f"SCENE_GRAPH.NODES {node.NODES!r} needs SCENE_GRAPH.DETECTOR 'rcnn'"
     if uses_hub_detector(cfg) and not node.DETECTOR:
         yield "SCENE_GRAPH.DETECTOR must be 'rcnn', 'none', or a Hugging Face detector's name or folder"
+    if rescores_detections(cfg) and (node.NODES == "proposals" or (uses_hub_detector(cfg) and not model.DETR.TUNE)):
+        yield (
+            "SCENE_GRAPH.RESCORE_DETECTIONS learns from a box head's detections or from a DETR's with "
+            "MODEL.DETR.TUNE, and this model has neither: set it to False"
+        )
     if 0 in model.RPN.CONV_DIMS:
         yield "MODEL.RPN.CONV_DIMS must be above 0, or -1 for the backbone's width"
     if cfg.SOLVER.NESTEROV and not cfg.SOLVER.MOMENTUM:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ...config import FROM_DATA
 from ...errors import MAX_OBJECTS_PER_IMAGE, InputError
+from ...structures.relations import FOLDS
 from .yaml_files import Settings
 
 _TINY = 1e-12
@@ -28,19 +30,24 @@ _RANGES: dict[str, tuple[float, float]] = {
     r"_PER_IMAGE(?<!KEYPOINTS_PER_IMAGE)|TOPK_(TRAIN|TEST)|SHOW_TOP_K|NUM_ITER": (1, 1e6),
     r"POOLER_RESOLUTION": (1, 64),
     r"SAMPLING_RATIO": (0, 16),
+    r"TIMM\.STRIDE": (0, 128),
     r"NUM_WORKERS": (0, 256),
     r"(IMS|TRIPLES)_PER_BATCH": (1, 65536),
     r"GRAPHS_PER_BATCH|REFERENCE_WORLD_SIZE": (0, 65536),
     r"ITERATIONS|NUM_FC|NUM_CONV|FREEZE_AT": (0, 64),
     r"LAYERS|PASSES|ATTENTION_HEADS": (1, 64),
-    r"UNION_DIM": (0, _MAX_WIDTH),
-    r"PAIR_MLP\.WIDTH": (4, _MAX_WIDTH // 4),
+    r"UNION_DIM|CELL_DIM": (0, _MAX_WIDTH),
+    r"MEMBERS": (1, FOLDS),
+    r"(PAIR_MLP|EXPERTS)\.WIDTH": (4, _MAX_WIDTH // 4),
     r"WIDTH": (1, _MAX_WIDTH // 4),
     r"_DIMS?|CHANNELS|GROUPS?|NUM_KEYPOINTS|DILATION": (1, _MAX_WIDTH),
     r"LOW_LABEL\.FRACTION|BASE_LR|GAMMA": (_TINY, math.inf),
     r"PIXEL_STD|BBOX_REG_WEIGHTS|CLIP_VALUE|NORM_TYPE": (1e-6, 1e6),
     r"SOLVER\.MOMENTUM|OFFSET": (0, 1 - 1e-9),
-    r"THRESH(_TEST)?|THRESHOLDS?|IOUS|FRACTION|DROPOUT|_RATE|MOMENTUM|SAMPLING|WARMUP_FACTOR": (0, 1),
+    r"THRESH(_TEST)?|THRESHOLDS?|IOUS|FRACTION|DROPOUT|_RATE|MOMENTUM|SAMPLING|WARMUP_FACTOR|INVERSE_WEIGHT|MIN_GAIN": (
+        0,
+        1,
+    ),
     r"WEIGHT_DECAY\w*|LOGIT_ADJUSTMENT": (0, 10),
     r"CHECKPOINT_PERIOD|MIN_ITER": (1, 1e12),
     r"_ITERS?|STEPS|PERIOD": (0, 1e12),
@@ -73,6 +80,7 @@ _EXAMPLES: dict[str, Any] = {
     r"WEIGHT_DECAY_BIAS": 0.0,
 }
 _LENGTHS = {r"PIXEL_(MEAN|STD)": 3, r"(RPN|BOX_HEAD)\.BBOX_REG_WEIGHTS": 4, r"CROP\.SIZE": 2}
+_FROM_DATA = ("INPUT.MIN_SIZE_TRAIN", "INPUT.MIN_SIZE_TEST", "MODEL.ANCHOR_GENERATOR.SIZES")
 _MAY_BE_EMPTY = ("SOLVER.STEPS", "INPUT.SIDE_WORDS")
 
 
@@ -88,6 +96,8 @@ def check_ranges(settings: Settings, defaults: Settings) -> None:
             raise InputError(f"{key} can't be empty")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise InputError(f"{key} must be one of {', '.join(_CHOICES[key])}, not {value!r}")
+        if key in _FROM_DATA and list(_numbers(value)) == [FROM_DATA]:
+            continue
         low, high = _lookup(_RANGES, key, None)
         for number in _numbers(value):
             if not (low <= number <= high and abs(number) < 1e38):

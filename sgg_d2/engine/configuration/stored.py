@@ -98,6 +98,7 @@ def own_weights(checkpoint: Path) -> Settings:
     return {
         "MODEL.WEIGHTS": _full_name(checkpoint),
         "MODEL.TIMM.PRETRAINED": False,
+        "MODEL.DETR.PRETRAINED": False,
         f"{_GRAPH}.RELATION_WEIGHTS": "",
     }
 
@@ -114,7 +115,8 @@ def dump_config(cfg: CfgNode, *, finished: bool) -> str:
     node = cfg.MODEL.SCENE_GRAPH
     if finished:
         cfg.MODEL.WEIGHTS = _full_name(Path(cfg.OUTPUT_DIR, WEIGHTS_FILE))
-        cfg.MODEL.TIMM.PRETRAINED, node.RELATION_WEIGHTS, node.NEW_VOCABULARY = False, "", False
+        cfg.MODEL.TIMM.PRETRAINED = cfg.MODEL.DETR.PRETRAINED = node.NEW_VOCABULARY = False
+        node.RELATION_WEIGHTS = ""
     cfg.MODEL.TIMM.DOWNLOAD = True
     node.DETECTOR = node.DETECTOR.removeprefix(CACHED_ONLY)
     node.SCHEMATA.TEXT_ENCODER = node.SCHEMATA.TEXT_ENCODER.removeprefix(CACHED_ONLY)

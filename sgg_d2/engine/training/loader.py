@@ -24,7 +24,8 @@ class TrainingLoader:
         everything = [GraphDataset(source="", vocabulary=data.vocabulary, graphs=data.photographs + data.graphs)]
         self._loaders: list[Iterable[Batch]] = []
         if data.photographs:
-            mapper = SceneGraphMapper(cfg, is_train=True, datasets=everything)
+            names = [graph.file_name for graph in data.photographs]
+            mapper = SceneGraphMapper(cfg, is_train=True, datasets=everything, photographs=names)
             self._loaders.append(_graph_loader(cfg, data.photographs, mapper, cfg.SOLVER.IMS_PER_BATCH))
         if data.graphs:
             mapper = SceneGraphMapper(cfg, is_train=True, datasets=everything, image_format=None)

@@ -9,11 +9,12 @@ from detectron2.solver.build import maybe_add_gradient_clipping, reduce_param_gr
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...modeling import RegionFeatures
+from ...modeling import RegionFeatures, RelationBranch
+from ...modeling.detr import TunedDetr
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-    """detectron2's groups and clipping, for SGD or AdamW, with SOLVER.EMBEDDER_LR_FACTOR."""
+    """detectron2's groups and clipping, for SGD or AdamW, with EMBEDDER_LR_FACTOR and DETECTOR_LR_FACTOR."""
     solver = cfg.SOLVER
     groups = get_default_optimizer_params(
         model,
@@ -25,15 +26,9 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     )
     if not groups:
         raise InputError("the config freezes every weight, so there is nothing to train")
-    embedding = {
-        weights for part in model.modules() if isinstance(part, RegionFeatures) for weights in part.parameters()
-    }
+    factors = _rate_factors(cfg, model)
     slowed = [
-        {
-            "params": [weights for weights in group["params"] if weights in embedding],
-            "lr": group["lr"] * solver.EMBEDDER_LR_FACTOR,
-        }
-        for group in groups
+        {"params": [weights], "lr": group["lr"] * factors[weights]} for group in groups for weights in group["params"]
     ]
     groups = reduce_param_groups(groups + slowed)
     if solver.OPTIMIZER == "AdamW":
@@ -42,6 +37,20 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     return maybe_add_gradient_clipping(cfg, torch.optim.SGD)(
         groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=not solver.AMP.ENABLED
     )
+
+
+def _rate_factors(cfg: CfgNode, model: nn.Module) -> dict[Tensor, float]:
+    factors: dict[Tensor, float] = dict.fromkeys(model.parameters(), cfg.SOLVER.DETECTOR_LR_FACTOR)
+    # A module comes before its parts.
+    for part in model.modules():
+        if isinstance(part, RelationBranch):
+            factors |= dict.fromkeys(part.parameters(), 1.0)
+        elif isinstance(part, RegionFeatures):
+            factors |= dict.fromkeys(part.parameters(), cfg.SOLVER.EMBEDDER_LR_FACTOR)
+        elif isinstance(part, TunedDetr):
+            factors |= dict.fromkeys(part.parameters(), 1.0)
+            factors |= dict.fromkeys(part.pretrained_parameters(), cfg.SOLVER.DETECTOR_LR_FACTOR)
+    return factors
 
 
 class OptimizerState:

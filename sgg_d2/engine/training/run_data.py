@@ -83,6 +83,8 @@ class RunData:
 
 
 def _signature(cfg: CfgNode) -> str:
+    # Training fills these two once it has read the data.
+    model = {key: value for key, value in cfg.MODEL.items() if key not in ("ANCHOR_GENERATOR", "DETR")}
     return repr(
-        [os.getcwd(), cfg.OUTPUT_DIR, cfg.DATASETS, cfg.MODEL, cfg.TEST.TASKS, cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS]
+        [os.getcwd(), cfg.OUTPUT_DIR, cfg.DATASETS, model, cfg.TEST.TASKS, cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS]
     )

@@ -9,23 +9,27 @@ from detectron2.config import CfgNode
 from detectron2.engine.hooks import EvalHook
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators, inference_on_dataset
 from detectron2.utils import comm
+from detectron2.utils.events import CommonMetricPrinter, EventWriter
 from torch import nn
 
-from ...config import get_vocabulary
+from ...config import get_vocabulary, tunes_detector
 from ...errors import InputError
 from ...evaluation import SceneGraphEvaluator, format_results
 from ...modeling import SceneGraphRCNN
+from ...modeling.detr import describe_detr
 from ...modeling.relations.branch import read_branch_weights
 from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
-from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
+from ..checkpoint import checkpoint_vocabulary
 from ..evaluation.results import Results, save_results
 from ..evaluation.testing import ShapeEvaluator, build_test_loader, naming_classes
 from .base import SafeTrainer, bare
 from .data import Batch
-from .fine_tuning import rows_by_name
+from .fine_tuning import named_by_dataset, rows_by_name
 from .loader import TrainingLoader
+from .progress import CacheAwarePrinter
 from .run_data import RunData
+from .sizing import choose_sizes
 
 logger = logging.getLogger(__name__)
 
@@ -42,13 +46,20 @@ class Trainer(SafeTrainer):
     def read_data(self, cfg: CfgNode) -> tuple[int, str]:
         node = cfg.MODEL.SCENE_GRAPH
         self._trained = checkpoint_vocabulary(cfg.MODEL.WEIGHTS)
+        if node.WEIGHTS_CLASSES and not self._trained:
+            self._trained = named_by_dataset(cfg)
         self._branch_weights = ""
         if node.NEW_VOCABULARY and node.RELATION_WEIGHTS:
             # They would not fit as the model is built.
             self._trained, self._branch_weights, node.RELATION_WEIGHTS = get_vocabulary(cfg), node.RELATION_WEIGHTS, ""
         self._data = RunData.read_for_training(cfg)
         training = self._data.training
-        if node.FREEZE_DETECTOR and node.DETECTOR == "rcnn":
+        choose_sizes(cfg, training.photographs)
+        if tunes_detector(cfg):
+            if not training.photographs:
+                raise InputError("MODEL.DETR.TUNE needs photographs in DATASETS.TRAIN, and a backbone")
+            cfg.MODEL.DETR.ARCHITECTURE = describe_detr(cfg)
+        if node.FREEZE_DETECTOR and (node.DETECTOR == "rcnn" or tunes_detector(cfg)):
             self._check_frozen_detector(cfg)
         self.has_idle_parts = not training.photographs
         return training.steps_per_epoch(cfg), training.digest()
@@ -100,18 +111,24 @@ class Trainer(SafeTrainer):
         return next(iter(results.values())) if len(results) == 1 else results
 
     def build_hooks(self) -> list[Any]:
-        found = super().build_hooks()
+        self._printer = CacheAwarePrinter(
+            self.cfg, bare(self.model).feature_cache, len(self._data.training.photographs)
+        )
+        found = [self._printer, *super().build_hooks()]
         for hook in found:
             if isinstance(hook, EvalHook):
                 hook._func = self._evaluate
         return found
+
+    def build_writers(self) -> list[EventWriter]:
+        return [self._printer if type(writer) is CommonMetricPrinter else writer for writer in super().build_writers()]
 
     def load_initial_weights(self) -> None:
         cfg = self.cfg
         if not self._branch_weights and (not self._trained or self._trained == get_vocabulary(cfg)):
             super().load_initial_weights()
             return
-        weights = read_checkpoint(local_path(cfg.MODEL.WEIGHTS))["model"] if cfg.MODEL.WEIGHTS else {}
+        weights = self.checkpointer.read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else {}
         if self._branch_weights:
             stored = read_branch_weights(self._branch_weights)
             weights |= {f"roi_heads.relation_branch.{key}": value for key, value in stored.items()}

@@ -31,6 +31,7 @@ class TimmBackbone(Backbone):
         pixel_mean, pixel_std, input_format: what the meta-architecture applied, which is undone here.
         freeze_norm: fix batch normalisation, whose statistics a batch of a few images would spoil.
         winograd: run frozen 3×3 convolutions by Winograd's algorithm on a CPU.
+        stride: resize the input so that the last stage has this stride; 0 leaves it as it is.
     """
 
     @configurable
@@ -47,6 +48,7 @@ class TimmBackbone(Backbone):
         pixel_mean: list[float],
         pixel_std: list[float],
         input_format: str,
+        stride: int = 0,
     ) -> None:
         super().__init__()
         with torch.device("meta"):
@@ -72,9 +74,14 @@ class TimmBackbone(Backbone):
             inner.norm, model.norm = nn.LayerNorm(inner.embed_dim, elementwise_affine=False), True
         self._out_features = [f"stage{stage}" for stage in stages]
         self._out_feature_channels = dict(zip(self._out_features, model.feature_info.channels(), strict=True))
-        self._out_feature_strides = dict(zip(self._out_features, model.feature_info.reduction(), strict=True))
-        self._size_divisibility = max(model.feature_info.reduction()) if self._is_transformer else 0
-        self._smallest_side = max(model.feature_info.reduction())
+        reductions = model.feature_info.reduction()
+        self._smallest_side = max(reductions)
+        self._stride = stride or self._smallest_side
+        if any(reduction * self._stride % self._smallest_side for reduction in reductions):
+            raise InputError(f"MODEL.TIMM.STRIDE {stride} would give an earlier stage a stride that is no whole number")
+        strides = [reduction * self._stride // self._smallest_side for reduction in reductions]
+        self._out_feature_strides = dict(zip(self._out_features, strides, strict=True))
+        self._size_divisibility = self._stride if self._is_transformer or stride else 0
 
         self._channel_order = [2, 1, 0] if input_format == "BGR" else [0, 1, 2]
         mean, std = (torch.tensor(values)[self._channel_order] for values in (pixel_mean, pixel_std))
@@ -107,6 +114,7 @@ class TimmBackbone(Backbone):
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "input_format": cfg.INPUT.FORMAT,
+            "stride": cfg.MODEL.TIMM.STRIDE,
         }
 
     @property
@@ -120,6 +128,9 @@ class TimmBackbone(Backbone):
         return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if self._stride != self._smallest_side:
+            size = [side * self._smallest_side // self._stride for side in images.shape[-2:]]
+            images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
         images = images[:, self._channel_order] * self.scale + self.shift
         # A panorama can be resized to less than one feature cell across.
         lacking = [max(self._smallest_side - side, 0) for side in images.shape[-2:]]
@@ -137,7 +148,7 @@ class TimmBackbone(Backbone):
     def _require_any_size(self, name: str) -> None:
         self.eval()
         try:
-            self(torch.zeros(1, 3, 2 * self._smallest_side, 3 * self._smallest_side))
+            self(torch.zeros(1, 3, 2 * self._stride, 3 * self._stride))
         except (AssertionError, RuntimeError):
             raise InputError(f"MODEL.TIMM.NAME: timm's {name} takes images of one size only; choose another") from None
         self.train()

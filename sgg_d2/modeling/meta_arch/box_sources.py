@@ -11,9 +11,12 @@ from detectron2.structures import ImageList, Instances
 from detectron2.utils.logger import log_first_n
 from torch import Tensor
 
+from ...config import tunes_detector
 from ...errors import InputError
 from ...structures import Vocabulary
 from ...structures.vocabulary import match_names
+from ..backbone import FeatureCache
+from ..detr import TunedDetr
 from ..hub import HubDetector
 
 Input = dict[str, Any]
@@ -95,10 +98,35 @@ class HubBoxes(BoxSource):
         return results
 
 
-def build_box_source(cfg: CfgNode, shapes: dict[str, ShapeSpec]) -> BoxSource:
+class TunedBoxes(BoxSource):
+    """The detections of a `TunedDetr`, whose frozen encoder's output goes through the feature cache."""
+
+    def __init__(self, detector: TunedDetr, cache: FeatureCache) -> None:
+        super().__init__(detector)
+        self._cache = cache
+
+    def for_training(self, inputs: list[Input], images: Any, features: Any, targets: list[Instances]) -> Any:
+        detector = self.proposal_generator
+        # FREEZE_DETECTOR keeps it out of training mode.
+        truths = targets if detector.training else None
+        return detector(list(map(self._memory, inputs)), features, images.image_sizes, truths)
+
+    def for_testing(self, inputs: list[Input], images: Any, features: Any, *_: Any) -> list[Instances]:
+        return self.proposal_generator(list(map(self._memory, inputs)), features, images.image_sizes)[0]
+
+    @torch.no_grad()
+    def _memory(self, item: Input) -> Tensor:
+        encoder, image = self.proposal_generator.encoder, [item["image"]]
+        # Photographs to predict on would only fill the cache.
+        return (self._cache.fetch(encoder, image, encoder) if "instances" in item else encoder(image))["memory"]
+
+
+def build_box_source(cfg: CfgNode, shapes: dict[str, ShapeSpec], cache: FeatureCache) -> BoxSource:
     name = cfg.MODEL.SCENE_GRAPH.DETECTOR
     if name == "none":
         return NoBoxes()
+    if tunes_detector(cfg):
+        return TunedBoxes(TunedDetr(cfg, shapes), cache)
     if name != "rcnn":
         threshold = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
         return HubBoxes(HubDetector(name, score_threshold=threshold, input_format=cfg.INPUT.FORMAT))

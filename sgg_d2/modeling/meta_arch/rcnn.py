@@ -70,7 +70,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
         shapes = {} if backbone is None else backbone.output_shape()
         if shapes and (missing := set(cfg.MODEL.ROI_HEADS.IN_FEATURES) - set(shapes)):
             raise InputError(f"IN_FEATURES names {min(missing)}, but the backbone gives {', '.join(shapes)}")
-        box_source = build_box_source(cfg, shapes)
+        cache = FeatureCache.from_config(cfg)
+        box_source = build_box_source(cfg, shapes, cache)
         return {
             "backbone": backbone,
             "proposal_generator": box_source.proposal_generator,
@@ -83,7 +84,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             "tasks": tuple(cfg.TEST.TASKS),
             "keep_all_detections": cfg.MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS,
             "precision": cfg.TEST.PRECISION,
-            "feature_cache": FeatureCache.from_config(cfg),
+            "feature_cache": cache,
         }
 
     @property
@@ -153,7 +154,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
     def _run_tasks(self, inputs: list[Input], given: list[Instances] | None) -> dict[str, list[Instances]]:
         has_truth = "instances" in inputs[0] and not given
         # Evaluation meets the same images again; photographs to predict on would only fill the cache.
-        images, features = self._features(inputs, keep=has_truth)
+        images, features = (
+            self._features(inputs, keep=has_truth) if self._needs_pixels(given, has_truth) else (None, {})
+        )
         if given:
             return {"given": self.roi_heads.forward_with_given_boxes(features, given)}
         results = self._run_on_true_boxes(inputs, features) if has_truth else {}
@@ -163,6 +166,13 @@ class SceneGraphRCNN(GeneralizedRCNN):
             only_nodes = found[0].has("is_node") and not self.keep_all_detections
             results["sgdet"] = [image[image.is_node] for image in found] if only_nodes else found
         return results
+
+    def _needs_pixels(self, given: list[Instances] | None, has_truth: bool) -> bool:
+        if given:
+            has_labels = all(image.has("pred_classes") and (image.pred_classes >= 0).all() for image in given)
+            return not has_labels or self.roi_heads.reads_pixels_of_labelled_boxes
+        on_labels_alone = has_truth and set(self.tasks) <= {"predcls", "prior"}
+        return not on_labels_alone or ("predcls" in self.tasks and self.relation_branch.reads_pixels_of_labelled_boxes)
 
     def _run_on_true_boxes(self, inputs: list[Input], features: dict[str, Tensor]) -> dict[str, list[Instances]]:
         truths = [item["instances"].to(self.device) for item in inputs]

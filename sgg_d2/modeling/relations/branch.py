@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...config import get_vocabulary
+from ...config import get_vocabulary, rescores_detections
 from ...errors import InputError, check_object_count
 from ...structures import Relations, StepResults, Vocabulary
 from .batching import isolated_pairs, join_graphs
@@ -22,6 +22,7 @@ from .box_refinement import BoxRefinement
 from .heads import GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
 from .pairs import PairSampler, all_pairs, overlapping, predicate_targets
 from .regions import RegionFeatures
+from .rescoring import DetectionRescorer
 from .statistics import FrequencyBias, LabelCounter, LogitAdjustment
 
 #: A backbone's (B, C, H, W) maps by name. It is empty for graphs that have no image.
@@ -34,6 +35,7 @@ class RelationBranch(nn.Module):
     Args:
         regions: None for a model that reads no pixels.
         box_refinement: for nodes that are raw proposals.
+        rescorer: for the ROI heads to train and apply. It is kept here, with all that a detector's weights lack.
         each_step: also set `pred_steps`, the result of each of the head's refinement steps.
         weights: a safetensors file of this branch alone.
 
@@ -49,6 +51,7 @@ class RelationBranch(nn.Module):
         regions: RegionFeatures | None,
         sampler: PairSampler,
         box_refinement: BoxRefinement | None = None,
+        rescorer: DetectionRescorer | None = None,
         known_label_rate: float = 0.5,
         frequency_bias: bool = False,
         logit_adjustment: float = 0.0,
@@ -66,6 +69,7 @@ class RelationBranch(nn.Module):
             regions.add_union_embedder()
         self.sampler = sampler
         self.box_refinement = box_refinement
+        self.rescorer = rescorer
         self.known_label_rate = known_label_rate if head.reads_labels else 0.0
         self.output_features = output_features
         self.each_step = each_step
@@ -105,6 +109,7 @@ class RelationBranch(nn.Module):
             "regions": regions,
             "sampler": PairSampler.from_config(cfg),
             "box_refinement": box_refinement,
+            "rescorer": DetectionRescorer() if rescores_detections(cfg) else None,
             "known_label_rate": node.KNOWN_LABEL_RATE,
             "frequency_bias": node.FREQUENCY_BIAS,
             "logit_adjustment": node.LOGIT_ADJUSTMENT,
@@ -112,6 +117,11 @@ class RelationBranch(nn.Module):
             "each_step": cfg.TEST.EACH_STEP,
             "weights": node.RELATION_WEIGHTS,
         }
+
+    @property
+    def reads_pixels_of_labelled_boxes(self) -> bool:
+        """Whether `forward` needs `features` when every node has its label."""
+        return self.head.predicates_read_pixels or self.output_features
 
     def set_extra_classes(self, names: Sequence[str]) -> None:
         """Name the labels beyond the trained classes. A head that can't read them is told that they are unknown."""
@@ -134,7 +144,9 @@ class RelationBranch(nn.Module):
         rate = self.known_label_rate if features else 1.0
         shown = (torch.rand(len(nodes), device=classes.device) < rate)[graph.image_index]
         labels = torch.where(shown & (classes < self.num_classes), classes, -1)
-        output, losses = self._classification_losses(replace(graph, labels=labels), classes, torch.cat(targets))
+        folds = classes.new_tensor([image.gt_relations.fold for image in nodes])[graph.image_index]
+        graph = replace(graph, labels=labels, folds=folds)
+        output, losses = self._classification_losses(graph, classes, torch.cat(targets))
         if self.box_refinement and output.box_deltas is not None and features:
             true_boxes = torch.cat([image.gt_boxes.tensor for image in nodes])
             losses["loss_node_box"] = self.box_refinement.loss(output.box_deltas, graph.boxes, true_boxes, classes)
@@ -143,7 +155,7 @@ class RelationBranch(nn.Module):
     def triple_losses(self, triples: Instances) -> dict[str, Tensor]:
         """Losses for `gt_classes` that alternate subject and object, with `gt_relations` between each two."""
         graph = isolated_pairs(triples.gt_classes, self._feature_dim)
-        targets = predicate_targets(triples.gt_relations, graph.pairs, self.num_predicates)
+        targets = F.normalize(predicate_targets(triples.gt_relations, graph.pairs, self.num_predicates), p=1)
         # A triples file says nothing of the reverse direction.
         targets[1::2] = 0
         output, losses = self._classification_losses(graph, triples.gt_classes, targets)
@@ -189,7 +201,8 @@ class RelationBranch(nn.Module):
     def prior(self, class_pairs: Tensor) -> Tensor:
         """(K, P + 1) predicate probabilities for (K, 2) subject and object classes, with no pixels or boxes."""
         graph = isolated_pairs(class_pairs.flatten(), self._feature_dim)
-        return self._biased(self.head(graph).predicate_logits[-1], graph.labels, graph.pairs)[::2].softmax(dim=1)
+        logits = self._biased(self.head(graph).predicate_logits[-1], graph.labels, graph.pairs)
+        return self.head.predicate_probabilities(logits[::2])
 
     def relate_by_prior(self, nodes: Instances) -> None:
         """Set `pred_relations` from each pair's two classes alone: the Schemata paper's PKG."""
@@ -250,7 +263,8 @@ class RelationBranch(nn.Module):
         scores, chosen = output.object_logits[step].float().softmax(dim=1)[:, :-1].max(dim=1)
         classes = torch.where(given >= 0, given, chosen)
         scores = torch.cat([_field(image, "scores", 1.0) for image in nodes]) * scores.masked_fill(given >= 0, 1)
-        probabilities = self._biased(output.predicate_logits[step], classes, graph.pairs).softmax(dim=1)
+        logits = self._biased(output.predicate_logits[step], classes, graph.pairs)
+        probabilities = self.head.predicate_probabilities(logits)
         boxes = graph.boxes
         if refine and self.box_refinement and output.box_deltas is not None:
             boxes = self.box_refinement.apply(output.box_deltas, boxes, classes)

@@ -30,3 +30,10 @@ def pair_geometry(boxes: Tensor, image_sizes: Tensor, pairs: Tensor) -> Tensor:
     in_image = (boxes / image_sizes.flip(1).repeat(1, 2))[pairs]
     shares = torch.cat([covered, in_union.flatten(1), in_image.flatten(1)], dim=1)
     return torch.cat([box_offsets(boxes, pairs).asinh(), 4 * shares - 2], dim=1)
+
+
+def contact_boxes(boxes: Tensor, pairs: Tensor, *, margin: float) -> Tensor:
+    """(E, 4) where each pair's two boxes overlap, or else the gap between them, with a `margin` around it."""
+    ends = boxes[pairs]
+    low, high = ends[..., :2].amax(dim=1), ends[..., 2:].amin(dim=1)
+    return torch.cat([low.minimum(high) - margin, low.maximum(high) + margin], dim=1)

@@ -26,7 +26,10 @@ def overlapping(pairs: Tensor, boxes: Tensor) -> Tensor:
 
 
 def predicate_targets(relations: Relations, pairs: Tensor, num_predicates: int) -> Tensor:
-    """(E, P + 1) a distribution for each pair: over its predicates by weight, or all on background."""
+    """(E, P + 1) a distribution for each pair: over its predicates by weight, or all on background.
+
+    A pair whose weights add up to less than one keeps them, and so counts for less.
+    """
     count, device = len(relations), pairs.device
     rows = torch.full((count, count), len(pairs), device=device)
     rows[pairs[:, 0], pairs[:, 1]] = torch.arange(len(pairs), device=device)
@@ -35,7 +38,7 @@ def predicate_targets(relations: Relations, pairs: Tensor, num_predicates: int) 
     where = (rows[relations.pairs[:, 0], relations.pairs[:, 1]], relations.predicates)
     targets = targets.index_put_(where, relations.scores, accumulate=True)[:-1]
     targets[:, -1] = targets.sum(dim=1) == 0
-    return targets / targets.sum(dim=1, keepdim=True)
+    return targets / targets.sum(dim=1, keepdim=True).clamp(min=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -95,7 +95,9 @@ class LogitAdjustment(nn.Module):
         # A predicate that training never saw has learnt nothing to amplify.
         counts = torch.where(self.counts > 0, self.counts, self.counts.max()) + 1
         adjusted = nn.functional.normalize(probabilities * counts**-self.strength, p=1, dim=1, eps=1e-30)
-        return adjusted * probabilities.sum(dim=1, keepdim=True)
+        adjusted = adjusted * probabilities.sum(dim=1, keepdim=True)
+        # Predicates that don't exclude each other can sum to more than one.
+        return adjusted / adjusted.amax(dim=1, keepdim=True).clamp(min=1)
 
 
 class LabelCounter:

@@ -76,6 +76,11 @@ class RelationROIHeads(ROIHeads):
         """Whether a training step reads its `proposals`."""
         return True
 
+    @property
+    def reads_pixels_of_labelled_boxes(self) -> bool:
+        """Whether `forward_with_given_boxes` needs the backbone's features when every box has its label."""
+        return self.relation_branch.reads_pixels_of_labelled_boxes
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for part in self._frozen:

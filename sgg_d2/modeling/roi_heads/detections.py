@@ -72,7 +72,11 @@ class DetectionRelationsMixin(RelationROIHeads):
 
     @property
     def trains_on_proposals(self) -> bool:
-        return self.train_on_detections or not self.freeze_detector
+        return self.train_on_detections or not self.freeze_detector or self.relation_branch.rescorer is not None
+
+    @property
+    def reads_pixels_of_labelled_boxes(self) -> bool:
+        return super().reads_pixels_of_labelled_boxes or self.mask_on or self.keypoint_on
 
     def forward(
         self, images: ImageList, features: Features, proposals: list[Instances], targets: list[Instances] | None = None
@@ -84,10 +88,12 @@ class DetectionRelationsMixin(RelationROIHeads):
         sampled, losses = proposals, {}
         if not self.freeze_detector:
             sampled, losses = super().forward(images, features, proposals, without_relations(targets))
+        rescorer, nodes = self.relation_branch.rescorer, true_nodes(targets)
+        found = self._detect_in_training(features, proposals) if self.train_on_detections or rescorer else []
+        if rescorer:
+            losses |= rescorer.losses(found, targets)
         if self.train_on_detections:
-            nodes = self._label_nodes(self._detections_as_proposals(features, proposals), targets)
-        else:
-            nodes = true_nodes(targets)
+            nodes = self._label_nodes([_as_proposals(image[self._node_rows(image)]) for image in found], targets)
         return sampled, losses | self.relation_branch.losses(features, nodes)
 
     def forward_with_given_boxes(self, features: Features, instances: list[Instances]) -> list[Instances]:
@@ -108,17 +114,30 @@ class DetectionRelationsMixin(RelationROIHeads):
     def _forward_box(self, features: Features, proposals: list[Instances], *targets: Any) -> Any:
         if self.training:
             return super()._forward_box(features, proposals, *targets)
-        if self.one_label_per_box:
-            found, origins = self._detect_with_origins(features, proposals)
-            # Detections come best first.
-            usable: list[Any] = [~(origin[:, None] == origin).tril(-1).any(dim=1) for origin in origins]
-        else:
-            found = super()._forward_box(features, proposals)
-            usable = [None] * len(found)
-        for image, mask in zip(found, usable, strict=True):
-            rows = choose_nodes(image.pred_boxes, image.scores, self.node_nms_thresh, self.nodes_per_image, mask)
-            image.is_node = torch.zeros_like(image.scores, dtype=torch.bool).index_fill_(0, rows, True)
+        found = self._detect(features, proposals)
+        if rescorer := self.relation_branch.rescorer:
+            found = rescorer(found)
+        for image in found:
+            image.is_node = self._node_rows(image)
         return found
+
+    def _detect(self, features: Features, proposals: list[Instances]) -> list[Instances]:
+        """The detections, with `is_node` true for those that may become nodes."""
+        if not self.one_label_per_box:
+            found = super()._forward_box(features, proposals)
+            for image in found:
+                image.is_node = torch.ones_like(image.scores, dtype=torch.bool)
+            return found
+        found, origins = self._detect_with_origins(features, proposals)
+        for image, origin in zip(found, origins, strict=True):
+            # Detections come best first.
+            image.is_node = ~(origin[:, None] == origin).tril(-1).any(dim=1)
+        return found
+
+    def _node_rows(self, image: Instances) -> Tensor:
+        """(N,) true for the detections that become nodes."""
+        rows = choose_nodes(image.pred_boxes, image.scores, self.node_nms_thresh, self.nodes_per_image, image.is_node)
+        return torch.zeros_like(image.is_node).index_fill_(0, rows, True)
 
     def _detect_with_origins(
         self, features: Features, proposals: list[Instances]
@@ -151,17 +170,13 @@ class DetectionRelationsMixin(RelationROIHeads):
         return instances
 
     @torch.no_grad()
-    def _detections_as_proposals(self, features: Features, proposals: list[Instances]) -> list[Instances]:
+    def _detect_in_training(self, features: Features, proposals: list[Instances]) -> list[Instances]:
         # detectron2's box branch gives detections only outside training.
         self.training = False
         try:
-            found = [image[image.is_node] for image in self._forward_box(features, proposals)]
+            return self._detect(features, proposals)
         finally:
             self.training = True
-        return [
-            Instances(image.image_size, proposal_boxes=image.pred_boxes, objectness_logits=image.scores)
-            for image in found
-        ]
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -195,6 +210,10 @@ class SceneGraphROIHeads(DetectionRelationsMixin, StandardROIHeads):
 @ROI_HEADS_REGISTRY.register()
 class CascadeSceneGraphROIHeads(DetectionRelationsMixin, CascadeROIHeads):
     """`CascadeROIHeads` with relations."""
+
+
+def _as_proposals(detections: Instances) -> Instances:
+    return Instances(detections.image_size, proposal_boxes=detections.pred_boxes, objectness_logits=detections.scores)
 
 
 def _in_full_precision(layer: nn.Module, inputs: Any, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -8,6 +8,7 @@ from detectron2.modeling import ROIHeads
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
+from ...config import tunes_detector
 from ...errors import InputError
 from ..relations import RelationBranch
 from ..relations.branch import Features
@@ -16,24 +17,32 @@ from .nodes import choose_nodes
 
 
 class GivenBoxROIHeads(RelationROIHeads):
-    """Has no box head. It trains on the true boxes; at test time its `proposals` are another detector's detections."""
+    """Has no box head. It trains on the true boxes, and its `proposals` are another detector's detections.
+
+    Args:
+        detector_is_tuned: that detector is a part of the model, and trains with it.
+    """
 
     @configurable
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, detector_is_tuned: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.detector_is_tuned = detector_is_tuned
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         if cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
             raise InputError("a SCENE_GRAPH.DETECTOR other than 'rcnn' needs MODEL.META_ARCHITECTURE SceneGraphRCNN")
         cfg = cls._with_class_count(cfg)
-        return (
-            ROIHeads.from_config(cfg) | cls._node_options(cfg) | {"relation_branch": RelationBranch(cfg, input_shape)}
-        )
+        return {
+            **ROIHeads.from_config(cfg),
+            **cls._node_options(cfg),
+            "relation_branch": RelationBranch(cfg, input_shape),
+            "detector_is_tuned": tunes_detector(cfg),
+        }
 
     @property
     def trains_on_proposals(self) -> bool:
-        return False
+        return self.detector_is_tuned
 
     def forward(
         self,
@@ -42,7 +51,9 @@ class GivenBoxROIHeads(RelationROIHeads):
         proposals: list[Instances],
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
+        rescorer = self.relation_branch.rescorer
         if not self.training:
+            proposals = rescorer(proposals) if rescorer else proposals
             limits = self.node_nms_thresh, self.nodes_per_image
             nodes = [image[choose_nodes(image.pred_boxes, image.scores, *limits)] for image in proposals]
             self.relate(features, nodes, require_overlap=self.require_overlap)
@@ -50,7 +61,10 @@ class GivenBoxROIHeads(RelationROIHeads):
         assert targets is not None
         self._begin_step(targets)
         nodes = true_nodes(targets)
-        return nodes, self.relation_branch.losses(features, nodes)
+        losses = rescorer.losses(proposals, targets) if rescorer else {}
+        return nodes, losses | self.relation_branch.losses(features, nodes)
 
     def _check_frozen_weights(self) -> None:
-        """There is only a backbone to freeze, which may have come with its own weights."""
+        # Otherwise there is only a backbone to freeze, which may have come with its own weights.
+        if self.detector_is_tuned:
+            super()._check_frozen_weights()

@@ -2,6 +2,7 @@
 
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
 from .contract import check_head
+from .experts import ExpertsHead
 from .frequency import FrequencyHead
 from .imp import IMPHead
 from .motifs import MotifsHead
@@ -10,6 +11,7 @@ from .schemata import SchemataHead
 
 __all__ = [
     "RELATION_HEAD_REGISTRY",
+    "ExpertsHead",
     "FrequencyHead",
     "GraphBatch",
     "HeadOutput",

@@ -52,6 +52,8 @@ class GraphBatch:
         feature_maps: the backbone's (B, C, H, W) maps, for a head that `reads_feature_maps`. Empty unless `has_pixels`.
         true_labels: (N,) in training only, for teacher forcing.
         true_predicates: (E, P + 1) distributions, in training only; zeros for a pair with no loss.
+            A relation that is only implied by its reverse sums to INVERSE_WEIGHT.
+        folds: (N,) in training only, the part of the photographs that each object's is in, from 0 to 4.
     """
 
     object_features: Tensor
@@ -67,6 +69,7 @@ class GraphBatch:
     has_boxes: bool = True
     true_labels: Tensor | None = None
     true_predicates: Tensor | None = None
+    folds: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,8 @@ class RelationHead(nn.Module):
     reads_feature_maps: bool = False
     #: A head that reads known labels is shown some in training, and can learn without images.
     reads_labels: bool = False
+    #: False if the predicates need only labels and boxes. When all labels are given, the backbone then doesn't run.
+    predicates_read_pixels: bool = True
     #: The frequency bias is added to this head's logits whatever the config says.
     needs_frequency_bias: bool = False
     #: For fine-tuning: the tensors whose rows for the classes don't start at 0, with the number of rows before them.
@@ -131,6 +136,10 @@ class RelationHead(nn.Module):
             targets: (E, P + 1) a distribution for each pair; zeros for a pair with no loss.
         """
         return -(targets * torch.log_softmax(logits, dim=1)).sum() / targets.sum().clamp(min=1)
+
+    def predicate_probabilities(self, logits: Tensor) -> Tensor:
+        """(E, P + 1) for such `logits`, for a head with its own loss to replace: by default, their softmax."""
+        return logits.softmax(dim=1)
 
 
 def build_relation_head(cfg: CfgNode, spec: HeadSpec) -> RelationHead:

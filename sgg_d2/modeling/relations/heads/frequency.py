@@ -10,6 +10,7 @@ class FrequencyHead(RelationHead):
     """Classifies each object alone, and leaves the predicates wholly to the frequency bias."""
 
     needs_frequency_bias = True
+    predicates_read_pixels = False
 
     def __init__(self, spec: HeadSpec) -> None:
         super().__init__()

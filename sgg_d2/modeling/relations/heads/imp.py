@@ -10,6 +10,7 @@ from ....errors import InputError
 from ...trained_switch import TrainedSwitch
 from ..geometry import PAIR_GEOMETRY_DIM, pair_geometry
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead
+from .centring import Centring
 from .message_ops import Incidence, weighted_ends
 
 
@@ -48,7 +49,7 @@ class IMPHead(RelationHead):
         self.normalize = TrainedSwitch("IMP.NORMALIZE", normalize)
         self.reads_labels = labels
         if iterations:
-            self.object_centring, self.union_centring = _Centring(spec.feature_dim), _Centring(spec.feature_dim)
+            self.object_centring, self.union_centring = Centring(spec.feature_dim), Centring(spec.feature_dim)
             self.object_projection = nn.Linear(spec.feature_dim, width)
             self.union_projection = nn.Linear(spec.feature_dim, width)
             self.node_gru = nn.GRUCell(width, width)
@@ -148,27 +149,6 @@ class IMPHead(RelationHead):
             if "_centring." in key:
                 state_dict.setdefault(key, value)
         super()._load_from_state_dict(state_dict, prefix, *args)
-
-
-class _Centring(nn.Module):
-    """Subtracts the running mean of the training features.
-
-    After a ReLU, most of a feature vector is common to all boxes. Learning then moves every box's state the same way.
-    """
-
-    mean: Tensor
-    batches: Tensor
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(dim))
-        self.register_buffer("batches", torch.zeros(()))
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.training and len(features):
-            self.batches += 1
-            self.mean.lerp_(features.detach().float().mean(dim=0), (1 / self.batches).clamp(min=0.01))
-        return features - self.mean
 
 
 def _first_state(gru: nn.GRUCell, inputs: Tensor) -> Tensor:

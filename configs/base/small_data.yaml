@@ -1,0 +1,35 @@
+# What the small-data recipes share, whichever pretrained detector they start from. A size of -1 is chosen from the data.
+_BASE_: scene_graph.yaml
+SEED: 0
+MODEL:
+  ANCHOR_GENERATOR:
+    SIZES: [[-1]]
+  ROI_HEADS:
+    SCORE_THRESH_TEST: 0.02
+  SCENE_GRAPH:
+    HEAD: ExpertsHead
+    PAIRS_PER_IMAGE: 64
+    POSITIVE_FRACTION: 0.75
+    CONTEXT_PAIRS_PER_IMAGE: 160
+    INVERSE_WEIGHT: 0.3
+    RESCORE_DETECTIONS: True
+    NODE_NMS_THRESH: 0.75
+    NODES_PER_IMAGE: 32
+DATASETS:
+  TRAIN: []
+  TEST: []
+INPUT:
+  MIN_SIZE_TRAIN: [-1]
+  MIN_SIZE_TEST: -1
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.002
+  DETECTOR_LR_FACTOR: 0.075
+  WEIGHT_DECAY: 0.05
+  MAX_GRAD_NORM: 5.0
+  IMS_PER_BATCH: 4
+  MAX_ITER: 0
+  EPOCHS: 3.0
+  MIN_ITER: 1800
+  WARMUP_ITERS: 50
+  LR_SCHEDULER_NAME: WarmupCosineLR

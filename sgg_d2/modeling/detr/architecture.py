@@ -1,0 +1,93 @@
+"""Building `transformers`' DETR: from the hub, or from the description that a model folder holds."""
+
+import json
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+
+from ...errors import InputError
+from ..backbone import create_timm_model
+from ..hub import load_from_hub
+
+_MAX_LAYERS, _MAX_WEIGHTS, _MAX_QUERIES = 64, 5e8, 1000
+_DETR_KEYS = (
+    "activation_function",
+    "bbox_cost",
+    "bbox_loss_coefficient",
+    "class_cost",
+    "d_model",
+    "decoder_attention_heads",
+    "decoder_ffn_dim",
+    "decoder_layers",
+    "encoder_attention_heads",
+    "encoder_ffn_dim",
+    "encoder_layers",
+    "eos_coefficient",
+    "giou_cost",
+    "giou_loss_coefficient",
+    "num_queries",
+    "position_embedding_type",
+)
+_BACKBONE_KEYS = {
+    "timm_backbone": ("backbone", "out_indices", "output_stride"),
+    "resnet": (
+        "depths",
+        "downsample_in_bottleneck",
+        "downsample_in_first_stage",
+        "embedding_size",
+        "hidden_act",
+        "hidden_sizes",
+        "layer_type",
+        "out_indices",
+    ),
+}
+# Dropout costs a CPU a third of each step. Fused attention in bf16 is many times slower with OpenBLAS.
+_OPTIONS: dict[str, Any] = {"dropout": 0.0, "auxiliary_loss": False, "attn_implementation": "eager"}
+
+
+def describe_detr(cfg: CfgNode) -> str:
+    """MODEL.DETR.ARCHITECTURE, read from the detector that the config names unless its weights are stored ones."""
+    if cfg.MODEL.DETR.ARCHITECTURE and not cfg.MODEL.DETR.PRETRAINED:
+        return cfg.MODEL.DETR.ARCHITECTURE
+    name = cfg.MODEL.SCENE_GRAPH.DETECTOR
+    config = load_from_hub("AutoConfig", name)
+    if config.model_type != "detr" or config.backbone_config.model_type not in _BACKBONE_KEYS:
+        raise InputError(
+            f"{name} is a {config.model_type}, and only DETR on a convolutional backbone can be fine-tuned. "
+            "Set MODEL.DETR.TUNE False to use it as it is"
+        )
+    return json.dumps(_known_keys(config.to_dict()))
+
+
+def build_detr(cfg: CfgNode) -> Any:
+    """A `DetrForObjectDetection`, with the hub's weights if MODEL.DETR.PRETRAINED."""
+    description = describe_detr(cfg)
+    if cfg.MODEL.DETR.PRETRAINED:
+        name = cfg.MODEL.SCENE_GRAPH.DETECTOR
+        return load_from_hub("AutoModelForObjectDetection", name, use_safetensors=True, **_OPTIONS)
+    from transformers import DetrConfig, DetrForObjectDetection
+
+    try:
+        settings = _known_keys(json.loads(description))
+        backbone = settings["backbone_config"]
+        depth = max(settings["encoder_layers"], settings["decoder_layers"], *backbone.get("depths", ()))
+        if max(depth, len(backbone.get("depths", ()))) > _MAX_LAYERS or settings["num_queries"] > _MAX_QUERIES:
+            raise ValueError(f"it has over {_MAX_LAYERS} layers or {_MAX_QUERIES} queries")
+        with torch.device("meta"):
+            if backbone["model_type"] == "timm_backbone":
+                create_timm_model(backbone["backbone"])  # Refuses a name that would be fetched.
+            plan = DetrForObjectDetection(config := DetrConfig(**settings, **_OPTIONS))
+        if plan.num_parameters() > _MAX_WEIGHTS:
+            raise ValueError(f"it has over {_MAX_WEIGHTS:.0f} weights")
+    except Exception as error:  # The library's checks raise errors of many kinds.
+        problem = " ".join(repr(error).split())
+        raise InputError(f"MODEL.DETR.ARCHITECTURE describes no usable DETR: {problem:.200}") from None
+    return DetrForObjectDetection(config)
+
+
+def _known_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """Other keys of a `transformers` config can name code or files to fetch."""
+    backbone = config["backbone_config"]
+    kept = {key: backbone[key] for key in ("model_type", *_BACKBONE_KEYS[backbone["model_type"]]) if key in backbone}
+    return {key: config[key] for key in _DETR_KEYS} | {"backbone_config": kept}
