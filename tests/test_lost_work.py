@@ -389,3 +389,10 @@ def test_a_rerun_in_which_images_fail_keeps_the_earlier_records_and_says_what_ma
     assert [len(read_lines(f"out/predictions{kept}.jsonl")) for kept in ("", ".kept-1")] == [1, 5]
     origin = json.loads(Path("out/.sgg_d2/predictions.jsonl.origin.json").read_text())
     assert (Path(origin["weights"]).parent, origin["options"]["top_k"]) == (model_folder, 3)
+
+
+def test_a_refusal_to_resume_shows_where_two_long_lists_differ(cli, train_command):
+    words = [[f"left{number}", f"right{number}"] for number in range(9)]
+    assert cli(*train_command("m", **{"INPUT.SIDE_WORDS": words})).status == 0
+    run = cli(*train_command("m", "--resume", **{"INPUT.SIDE_WORDS": [*words[:-1], ["port", "starboard"]]}))
+    assert_refused(run, "INPUT.SIDE_WORDS", "right8", "starboard")

@@ -209,6 +209,32 @@ def test_a_tuned_model_is_tuned_again_with_one_more_class(cli, detr, scenes, tmp
     torch.testing.assert_close(new[key := "proposal_generator.queries.queries.weight"], old[key])
 
 
+def test_a_model_with_no_detector_gains_a_pretrained_one(cli, detr, scenes):
+    assert cli(*tuning("none", scenes)).status == 0
+    assert (
+        cli("train", "--config-file", "m/config.yaml", *flat({"OUTPUT_DIR": "n", f"{GRAPH}.DETECTOR": detr})).status
+        == 0
+    )
+    theirs = AutoModelForObjectDetection.from_pretrained(detr).model.input_projection.weight
+    torch.testing.assert_close(weights_in("n")["proposal_generator.encoder.projection.weight"], theirs)
+
+
+def test_a_tuned_detector_can_be_left_out_but_not_renamed(cli, detr, scenes):
+    assert cli(*tuning(detr, scenes)).status == 0
+    evaluate = ["train", "--config-file", "m/config.yaml", "--eval-only", f"{GRAPH}.DETECTOR"]
+    assert_refused(cli(*evaluate, "someone/other"), "its own fine-tuned", "someone/other")
+    assert cli(*evaluate, "none").status == 0
+
+
+def test_a_tuned_model_learns_from_a_table_and_keeps_its_detector(cli, detr, scenes):
+    assert cli(*tuning(detr, scenes)).status == 0
+    Path("t.csv").write_text("subject,predicate,object,count\nball,on,block,3\ncone,inside,frame,1\n")
+    settings = {"OUTPUT_DIR": "n", "DATASETS.TRAIN": "t.csv", "SOLVER.MAX_ITER": 21, "TEST.EVAL_PERIOD": 15}
+    assert cli("train", "--config-file", "m/config.yaml", *flat(settings)).status == 0
+    old, new = weights_in("m"), weights_in("n")
+    assert {key.split(".")[1] for key in old if not torch.equal(old[key], new[key])} == {"relation_branch"}
+
+
 def test_a_frozen_tuned_detector_stays_as_it_is(cli, detr, scenes):
     assert cli(*tuning(detr, scenes)).status == 0
     frozen = {"OUTPUT_DIR": "n", f"{GRAPH}.FREEZE_DETECTOR": True}

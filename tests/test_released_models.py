@@ -9,7 +9,7 @@ import pytest
 import torch
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
-from helpers import REFERENCE, TINY, flat, python_block
+from helpers import REFERENCE, TINY, flat, needs_hub_model, python_block
 
 from sgg_d2 import Predictor, add_sgg_config
 from sgg_d2.data import load_dataset, read_image
@@ -100,13 +100,16 @@ def test_its_weights_decide_how_imp_runs_under_todays_config(cli):
     assert not torch.load("tuned/model_final.pth")["model"]["roi_heads.relation_branch.head.normalize.on"]
 
 
-def test_the_manuals_python_programs_run(monkeypatch):
+def test_the_manuals_predicting_program_runs():
     Path("output").mkdir()
     Path("pair_mlp").rename("output/my_model")
     Path("photo.jpg").write_bytes(Path("scenes/0000.png").read_bytes())
     exec(python_block("predict.md", 1), {})
     assert Path("graph.jpg").exists()
 
+
+def test_the_manuals_training_program_runs(monkeypatch):
+    needs_hub_model("facebook/detr-resnet-50")
     for name in ("train.json", "test.json"):
         Path("scenes", name).write_bytes(Path("scenes/annotations.json").read_bytes())
     monkeypatch.chdir("scenes")

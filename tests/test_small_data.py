@@ -122,6 +122,17 @@ def test_the_reverse_of_a_relation_is_taught_as_its_inverse_and_not_as_unrelated
     assert len(truth.gt_relations.pairs) == 2
 
 
+def test_relations_of_an_object_to_itself_show_no_symmetry():
+    graph = SceneGraph(boxes=np.array([[0.0, 0, 9, 9], [0, 9, 30, 30]]), classes=np.arange(2))
+    graph = graph.with_relations(np.array([[0, 0], [0, 1]]), np.array([0, 0]))
+    assert Inverses.of([graph] * 10, 1).partners.tolist() == [-1]
+
+
+def test_a_repeated_triplet_takes_nothing_from_the_pairs_other_predicate():
+    head, logits = tiny_model({"HEAD": "ExpertsHead"}).relation_branch.head, torch.tensor([[12.0, 12, -12, -12]])
+    assert head.predicate_loss(logits, torch.tensor([[2 / 3, 1 / 3, 0, 0]])) < 1e-3
+
+
 def test_a_recordings_frames_share_a_fold():
     names = [f"recording{recording}/{frame}.jpg" for frame in range(30) for recording in range(5)]
     assert {(name[9], Folds(names)(name)) for name in names} == {(str(fold), fold) for fold in range(5)}
@@ -186,6 +197,7 @@ def test_predicates_read_pixels_only_where_they_tell_and_two_can_both_hold(cli, 
         ({"HEAD": "FrequencyHead"}, [0, 1, 2], False),
         ({"HEAD": "ExpertsHead"}, [0, 1, 2], False),
         ({"HEAD": "ExpertsHead"}, [0, -1, 2], True),
+        ({"HEAD": "PairMLPHead"}, [0, 7, 2], True),
         ({"HEAD": "ExpertsHead", "OUTPUT_FEATURES": True}, [0, 1, 2], True),
         ({"HEAD": "PairMLPHead", "PAIR_MLP.UNION_DIM": 4}, [0, 1, 2], True),
         ({"HEAD": "IMPHead"}, [0, 1, 2], True),
@@ -289,10 +301,10 @@ def test_the_time_estimate_allows_for_the_cache(room, monkeypatch, caplog):
                 printer.write()
                 estimates.append(now[0] + storage.latest()["eta_seconds"][0])
     assert estimates == [pytest.approx(now[0], rel=0.06)]
-    assert f"Feature cache: 10 of {min(room, 50)} images" in caplog.text
+    assert f"Feature cache: 10 of at most {min(room, 50)} images" in caplog.text
     assert ("won't fit" in caplog.text) == (room == 20)
 
 
 def test_training_shows_the_caches_progress(cli, train_command):
     run = cli(*train_command("m", **{"MODEL.TIMM.FROZEN": True, "SOLVER.MAX_ITER": 21}))
-    assert re.search(r"Feature cache: \d+ of 10 images", run.out)
+    assert re.search(r"Feature cache: \d+ of at most 10 images", run.out)

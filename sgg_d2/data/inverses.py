@@ -59,6 +59,8 @@ def _by_annotation(pairs: np.ndarray, holds: Any) -> np.ndarray:
     """For (E, 2) distinct annotated `pairs`, and a sparse (E, P) table of the predicates that each `holds`."""
     base = pairs.max() + 1
     _, reverses, rows = np.intersect1d(*(pairs @ [[base, 1], [1, base]]).T, return_indices=True)
+    # A relation of an object to itself is its own reverse, whatever the predicate.
+    reverses, rows = reverses[reverses != rows], rows[reverses != rows]
     return _dominant(holds[rows].T @ holds[reverses], holds[rows].sum(axis=0))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from detectron2.config import CfgNode
 
-from ...config import rescores_detections, uses_hub_detector
+from ...config import rescores_detections, tunes_detector, uses_hub_detector
 from ...errors import InputError
 from ...modeling import RELATION_HEAD_REGISTRY
 from .merging import default_config
@@ -49,6 +49,9 @@ def _unsupported(cfg: CfgNode) -> Iterator[tuple[tuple[str, ...], str]]:
         yield ("MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES",), "only masks and keypoints train on the predicted boxes"
     if node.DETECTOR != "rcnn":
         yield ("VIS_PERIOD", "MODEL.LOAD_PROPOSALS"), "this model has no proposals (SCENE_GRAPH.DETECTOR)"
+    if tunes_detector(cfg):
+        keys = ("MODEL.SCENE_GRAPH.RELABEL_DETECTIONS", "MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS")
+        yield keys, "it is for a box head's detections (SCENE_GRAPH.DETECTOR rcnn)"
     if not model.LOAD_PROPOSALS:
         yield ("DATASETS.PROPOSAL_FILES_",), "it needs MODEL.LOAD_PROPOSALS True"
     if not model.KEYPOINT_ON:

@@ -46,7 +46,7 @@ class CacheAwarePrinter(CommonMetricPrinter, HookBase):
         if self._reported < min(kept, room) and get_event_storage().iter < self._max_iter:
             self._reported = kept
             rest = "" if room == self._views else "; the rest won't fit in MODEL.FEATURE_CACHE.GIGABYTES"
-            logger.info(f"Feature cache: {min(kept, room)} of {room} images, mirrored copies included{rest}")
+            logger.info(f"Feature cache: {min(kept, room)} of at most {room} images, mirrored copies included{rest}")
         super().write()
 
     def _get_eta(self, storage: EventStorage) -> str | None:
@@ -72,7 +72,7 @@ class CacheAwarePrinter(CommonMetricPrinter, HookBase):
     def _filling(self) -> tuple[int, int]:
         """The views that are kept, and how many will be in the end."""
         uses = [use for use in self._cache.use.values() if use.met]
-        if not uses or math.isinf(self._views):
+        if not uses or not 0 < self._views < math.inf:
             return 0, 0
         size = sum(use.bytes / len(use.met) for use in uses)
         return max(len(use.met) for use in uses), int(min(self._views, self._cache.max_bytes / size))

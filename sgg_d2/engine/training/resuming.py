@@ -1,5 +1,6 @@
 """Whether a run may start in a folder, or continue the one that is there. Nothing is changed before it is decided."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -105,13 +106,19 @@ def require_same_run(cfg: CfgNode, data_digest: str, checkpoint: dict[str, Any],
         )
     for key in sorted(stored.keys() | ours.keys()):
         if stored.get(key) != ours.get(key) and not key.startswith(free):
-            raise InputError(
-                f"{path.parent} was trained with {key} {stored.get(key)!r:.80}, not {ours.get(key)!r:.80}. {advice}"
-            )
+            then, now = _where_they_differ(repr(stored.get(key)), repr(ours.get(key)))
+            raise InputError(f"{path.parent} was trained with {key} {then}, not {now}. {advice}")
     if (done := checkpoint["trainer"]["iteration"] + 1) > cfg.SOLVER.MAX_ITER:
         raise InputError(
             f"{path.parent} has trained for {done} steps, past SOLVER.MAX_ITER {cfg.SOLVER.MAX_ITER}. {advice}"
         )
+
+
+def _where_they_differ(*texts: str) -> list[str]:
+    """At most 80 characters of each. Two long lists may begin alike."""
+    shared = next((at for at, (one, other) in enumerate(zip_longest(*texts)) if one != other), 0)
+    start = max(shared - 40, 0)
+    return ["..." * bool(start) + text[start : start + 80] for text in texts]
 
 
 def _settings(text: str, source: str) -> dict[str, Any]:

@@ -42,7 +42,8 @@ def choose_sizes(cfg: CfgNode, photographs: Sequence[SceneGraph]) -> None:
         sides = sides * np.minimum(short_side / frames[:, 0], sizes.MAX_SIZE_TRAIN / frames[:, 1])
     small = np.percentile(sides, _PERCENTILE)
     logger.info(
-        f"Input size: a short side of {short_side} pixels, at which a fifth of the boxes are under {small:.0f} across"
+        f"Input size: a short side of {short_side} pixels and a long one of at most {sizes.MAX_SIZE_TRAIN}. "
+        f"A fifth of the boxes are then under {small:.0f} across"
     )
     if small < _WANTED_SIDE / 2:
         logger.warning(

@@ -3,6 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -16,11 +17,12 @@ from ...config import get_vocabulary, tunes_detector
 from ...errors import InputError
 from ...evaluation import SceneGraphEvaluator, format_results
 from ...modeling import SceneGraphRCNN
+from ...modeling.backbone import FeatureCache
 from ...modeling.detr import describe_detr
 from ...modeling.relations.branch import read_branch_weights
 from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
-from ..checkpoint import checkpoint_vocabulary
+from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
 from ..evaluation.results import Results, save_results
 from ..evaluation.testing import ShapeEvaluator, build_test_loader, naming_classes
 from .base import SafeTrainer, bare
@@ -56,9 +58,7 @@ class Trainer(SafeTrainer):
         training = self._data.training
         choose_sizes(cfg, training.photographs)
         if tunes_detector(cfg):
-            if not training.photographs:
-                raise InputError("MODEL.DETR.TUNE needs photographs in DATASETS.TRAIN, and a backbone")
-            cfg.MODEL.DETR.ARCHITECTURE = describe_detr(cfg)
+            self._complete_detr(cfg)
         if node.FREEZE_DETECTOR and (node.DETECTOR == "rcnn" or tunes_detector(cfg)):
             self._check_frozen_detector(cfg)
         self.has_idle_parts = not training.photographs
@@ -111,14 +111,17 @@ class Trainer(SafeTrainer):
         return next(iter(results.values())) if len(results) == 1 else results
 
     def build_hooks(self) -> list[Any]:
-        self._printer = CacheAwarePrinter(
-            self.cfg, bare(self.model).feature_cache, len(self._data.training.photographs)
-        )
         found = [self._printer, *super().build_hooks()]
         for hook in found:
             if isinstance(hook, EvalHook):
                 hook._func = self._evaluate
         return found
+
+    @cached_property
+    def _printer(self) -> CacheAwarePrinter:
+        # A subclass may build a model of its own.
+        cache = getattr(bare(self.model), "feature_cache", None) or FeatureCache(max_bytes=0)
+        return CacheAwarePrinter(self.cfg, cache, len(self._data.training.photographs))
 
     def build_writers(self) -> list[EventWriter]:
         return [self._printer if type(writer) is CommonMetricPrinter else writer for writer in super().build_writers()]
@@ -154,6 +157,19 @@ class Trainer(SafeTrainer):
         with self._saving_if_stopped(self.iter):
             self._last_eval_results = self.test(self.cfg, self.model)
         return self._last_eval_results
+
+    def _complete_detr(self, cfg: CfgNode) -> None:
+        weights = (
+            self._trained
+            and cfg.MODEL.WEIGHTS.endswith(".pth")
+            and read_checkpoint(local_path(cfg.MODEL.WEIGHTS), mapped=True)
+        )
+        if not (weights and any(key.startswith("proposal_generator.encoder.") for key in weights["model"])):
+            if not self._data.training.photographs:
+                raise InputError("MODEL.DETR.TUNE needs photographs in DATASETS.TRAIN, and a backbone")
+            # A model folder's config says that its weights are all there is, but this one has no DETR.
+            cfg.MODEL.DETR.PRETRAINED |= bool(weights)
+        cfg.MODEL.DETR.ARCHITECTURE = describe_detr(cfg)
 
     def _check_frozen_detector(self, cfg: CfgNode) -> None:
         if not cfg.MODEL.WEIGHTS:

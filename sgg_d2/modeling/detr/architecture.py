@@ -8,9 +8,10 @@ from detectron2.config import CfgNode
 
 from ...errors import InputError
 from ..backbone import create_timm_model
-from ..hub import load_from_hub
+from ..hub import CACHED_ONLY, load_from_hub
 
 _MAX_LAYERS, _MAX_WEIGHTS, _MAX_QUERIES = 64, 5e8, 1000
+_AS_IT_IS = "To use that detector as it is, set MODEL.DETR.TUNE False and MODEL.SCENE_GRAPH.RESCORE_DETECTIONS False"
 _DETR_KEYS = (
     "activation_function",
     "bbox_cost",
@@ -42,7 +43,7 @@ _BACKBONE_KEYS = {
         "out_indices",
     ),
 }
-# Dropout costs a CPU a third of each step. Fused attention in bf16 is many times slower with OpenBLAS.
+# Dropout is slow on a CPU, and a short run needs none. Fused attention in bf16 is many times slower with OpenBLAS.
 _OPTIONS: dict[str, Any] = {"dropout": 0.0, "auxiliary_loss": False, "attn_implementation": "eager"}
 
 
@@ -55,21 +56,20 @@ def describe_detr(cfg: CfgNode) -> str:
     if config.model_type != "detr" or config.backbone_config.model_type not in _BACKBONE_KEYS:
         raise InputError(
             f"{name} is a {config.model_type}, and only DETR on a convolutional backbone can be fine-tuned. "
-            "Set MODEL.DETR.TUNE False to use it as it is"
+            + _AS_IT_IS
         )
-    return json.dumps(_known_keys(config.to_dict()))
+    return json.dumps(_known_keys(config.to_dict()) | {"name": name.removeprefix(CACHED_ONLY)})
 
 
 def build_detr(cfg: CfgNode) -> Any:
     """A `DetrForObjectDetection`, with the hub's weights if MODEL.DETR.PRETRAINED."""
-    description = describe_detr(cfg)
+    description, name = describe_detr(cfg), cfg.MODEL.SCENE_GRAPH.DETECTOR
     if cfg.MODEL.DETR.PRETRAINED:
-        name = cfg.MODEL.SCENE_GRAPH.DETECTOR
         return load_from_hub("AutoModelForObjectDetection", name, use_safetensors=True, **_OPTIONS)
     from transformers import DetrConfig, DetrForObjectDetection
 
     try:
-        settings = _known_keys(json.loads(description))
+        settings = _known_keys(stored := json.loads(description))
         backbone = settings["backbone_config"]
         depth = max(settings["encoder_layers"], settings["decoder_layers"], *backbone.get("depths", ()))
         if max(depth, len(backbone.get("depths", ()))) > _MAX_LAYERS or settings["num_queries"] > _MAX_QUERIES:
@@ -83,6 +83,8 @@ def build_detr(cfg: CfgNode) -> Any:
     except Exception as error:  # The library's checks raise errors of many kinds.
         problem = " ".join(repr(error).split())
         raise InputError(f"MODEL.DETR.ARCHITECTURE describes no usable DETR: {problem:.200}") from None
+    if stored.get("name") not in (None, name.removeprefix(CACHED_ONLY)):
+        raise InputError(f"the model holds its own fine-tuned {stored['name']}, not {name}. {_AS_IT_IS}")
     return DetrForObjectDetection(config)
 
 

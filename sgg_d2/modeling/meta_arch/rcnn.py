@@ -154,9 +154,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
     def _run_tasks(self, inputs: list[Input], given: list[Instances] | None) -> dict[str, list[Instances]]:
         has_truth = "instances" in inputs[0] and not given
         # Evaluation meets the same images again; photographs to predict on would only fill the cache.
-        images, features = (
-            self._features(inputs, keep=has_truth) if self._needs_pixels(given, has_truth) else (None, {})
-        )
+        images, features = self._features(inputs, keep=has_truth) if self._needs_pixels(inputs, given) else (None, {})
         if given:
             return {"given": self.roi_heads.forward_with_given_boxes(features, given)}
         results = self._run_on_true_boxes(inputs, features) if has_truth else {}
@@ -167,12 +165,18 @@ class SceneGraphRCNN(GeneralizedRCNN):
             results["sgdet"] = [image[image.is_node] for image in found] if only_nodes else found
         return results
 
-    def _needs_pixels(self, given: list[Instances] | None, has_truth: bool) -> bool:
+    def _needs_pixels(self, inputs: list[Input], given: list[Instances] | None) -> bool:
         if given:
-            has_labels = all(image.has("pred_classes") and (image.pred_classes >= 0).all() for image in given)
-            return not has_labels or self.roi_heads.reads_pixels_of_labelled_boxes
-        on_labels_alone = has_truth and set(self.tasks) <= {"predcls", "prior"}
-        return not on_labels_alone or ("predcls" in self.tasks and self.relation_branch.reads_pixels_of_labelled_boxes)
+            labels = [image.get_fields().get("pred_classes") for image in given]
+            reads_them = self.roi_heads.reads_pixels_of_labelled_boxes
+        elif "instances" in inputs[0] and set(self.tasks) <= {"predcls", "prior"}:
+            labels = [item["instances"].gt_classes for item in inputs]
+            reads_them = self.relation_branch.reads_pixels_of_labelled_boxes
+        else:
+            return True
+        # For a label that it can't read, a head goes by the object's appearance.
+        limit = self.relation_branch.readable_classes
+        return reads_them or any(image is None or ((image < 0) | (image >= limit)).any() for image in labels)
 
     def _run_on_true_boxes(self, inputs: list[Input], features: dict[str, Tensor]) -> dict[str, list[Instances]]:
         truths = [item["instances"].to(self.device) for item in inputs]

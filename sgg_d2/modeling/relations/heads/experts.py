@@ -97,9 +97,10 @@ class ExpertsHead(LabellingHead):
             logits = self.gate(logits, seen)
         return HeadOutput(object_logits, [logits] * 2, predicate_features=states)
 
-    def predicate_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        # Annotated predicates all hold. Those from a table of triples hold in proportion to their counts.
-        holds, weights = F.normalize(targets[:, :-1], p=torch.inf), targets[:, :-1].sum(dim=1)
+    def predicate_loss(self, logits: Tensor, targets: Tensor, *, by_counts: bool = False) -> Tensor:
+        """Annotated predicates all hold. Those from a table of triples hold `by_counts`, the commonest one fully."""
+        holds = F.normalize(targets[:, :-1], p=torch.inf) if by_counts else (targets[:, :-1] > 0).float()
+        weights = targets[:, :-1].sum(dim=1)
         each = F.binary_cross_entropy_with_logits(logits[:, :-1], holds, reduction="none").sum(dim=1)
         # Each true predicate should also beat the false ones, though not the other true ones.
         false_ones = logits[:, :-1].masked_fill(holds > 0, -1e4).logsumexp(dim=1, keepdim=True)
@@ -134,7 +135,8 @@ class ExpertsHead(LabellingHead):
             losses = []
             for expert, held in zip(experts, is_held, strict=True):
                 rows = has_loss & ~held
-                losses.append(self.predicate_loss(expert(inputs.of_pairs(rows), noisy=True)[0], targets[rows]))
+                logits, _ = expert(inputs.of_pairs(rows), noisy=True)
+                losses.append(self.predicate_loss(logits, targets[rows], by_counts=not graph.has_boxes))
             return torch.stack(losses).mean()
 
         if not sees:

@@ -15,7 +15,7 @@ _MOMENTUM = 0.995
 
 
 class PixelGate(nn.Module):
-    """Mixes blind and sighted logits. It is open only while the mix has a held-out loss `min_gain` below the blind's."""
+    """Mixes blind and sighted logits. It is open only if mixing cuts the held-out loss by the share `min_gain`."""
 
     held_out_losses: Tensor
 
