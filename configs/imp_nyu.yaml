@@ -6,6 +6,9 @@ MODEL:
     NODES: given
     DETECTOR: none
     SELF_RELATIONS: True
+    # Every region needs its best pair.
+    PAIR_PROPOSAL:
+      ENABLED: False
     # Support is annotated for every region, so every pair has a true answer.
     PAIRS_PER_IMAGE: 2048
     POSITIVE_FRACTION: 1.0

@@ -117,6 +117,14 @@ def _add_detr_keys(cfg: CfgNode) -> None:
     # Also predict a box from each cell of the backbone's map, by layers this wide, for small things and for classes
     # unlike the pretrained ones. The two kinds of box repeat each other: use SCENE_GRAPH.RESCORE_DETECTIONS.
     detr.CELL_DIM = 0
+    # Keep the pretrained decoder as it is for the classes that it knows, by name or alias. The parts that train then
+    # learn only the others.
+    detr.KEEP_KNOWN = False
+    # Fine-tune only the decoder's first layers, and drop the rest. 0 is all of them.
+    detr.TUNED_LAYERS = 0
+    # A safetensors file of the parts that were fine-tuned, loaded as the model is built. "sgg_d2://" is the package.
+    # sgg_d2's commands use any detector but the one that they were tuned from as it is.
+    detr.WEIGHTS = ""
     # Start from its weights. MODEL.WEIGHTS, if set, is loaded over them.
     detr.PRETRAINED = True
     # Its layers and sizes as JSON. Training fills it, so that a model folder needs nothing from the hub.
@@ -172,6 +180,12 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph.POSITIVE_FRACTION = 0.25
     # Unannotated pairs are added, with no loss, until a training graph has this many edges.
     graph.CONTEXT_PAIRS_PER_IMAGE = 0
+    # A small scorer trains beside the head, and then only its best PAIRS of an image are pooled and related, or four
+    # for each object if that is more. An image with no more than ABOVE_OBJECTS objects keeps every pair.
+    graph.PAIR_PROPOSAL = CfgNode()
+    graph.PAIR_PROPOSAL.ENABLED = False
+    graph.PAIR_PROPOSAL.PAIRS = 256
+    graph.PAIR_PROPOSAL.ABOVE_OBJECTS = 0
     # Above 0, inverse and symmetric predicates are found in the data. Where the reverse of such a relation has no
     # annotation, it is taught with this weight, and not as unrelated.
     graph.INVERSE_WEIGHT = 0.0
@@ -207,7 +221,7 @@ def _add_head_keys(graph: CfgNode) -> None:
 
 def _add_data_keys(cfg: CfgNode) -> None:
     # Triples files, and annotation files whose photographs are not read, to mix into training.
-    # Their names are matched to the vocabulary of DATASETS.TRAIN.
+    # Their names are matched to the vocabulary of DATASETS.TRAIN. For a head that reads names, they add to it.
     cfg.DATASETS.IMAGE_FREE = ()
 
     # The folder of the images of DATASETS.TRAIN and TEST, if their annotations don't say.
@@ -264,6 +278,9 @@ def _add_test_keys(cfg: CfgNode) -> None:
     cfg.TEST.EACH_STEP = False
     # "fp32", "bf16", "fp16", or "auto" for the fastest that the device has in hardware.
     cfg.TEST.PRECISION = "fp32"
+    # Predict only these predicates; [] is all that were trained. A head that reads names takes any, and is always
+    # evaluated on a test set's own.
+    cfg.TEST.PREDICATES = []
     # `sgg-d2 predict` shows at most this many triplets, of at least this score, unless told otherwise.
     cfg.TEST.SHOW_TOP_K = 10
     cfg.TEST.SHOW_THRESHOLD = 0.05

@@ -212,7 +212,7 @@ def test_a_users_config_may_build_on_a_shipped_one_and_be_saved_by_windows(tmp_p
         3.0,
         "2024",
     )
-    assert cfg.MODEL.SCENE_GRAPH.HEAD == "PairMLPHead"
+    assert cfg.MODEL.SCENE_GRAPH.HEAD == "ExpertsHead"
 
 
 def test_byol_learns_without_collapsing_and_its_weights_start_a_scene_graph_model(cli, train_command, scenes):

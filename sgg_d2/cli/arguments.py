@@ -1,11 +1,20 @@
 """Argument types and flags that several commands share."""
 
 import argparse
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..engine.prediction.predictor import Predictor
 
 
 def folder(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def names(text: str) -> list[str]:
+    return re.split("[,;\n\uff0c\u3001]", text)
 
 
 def positive_int(text: str) -> int:
@@ -45,6 +54,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", metavar="DIR", help="a training output folder, or a checkpoint in one (default: the starter model)"
     )
+    parser.add_argument(
+        "--predicates",
+        type=names,
+        metavar="NAME,...",
+        help='only these, such as "sit on,hold"; the starter model takes names that it never trained on',
+    )
     add_code_arguments(parser)
     parser.add_argument(
         "--set",
@@ -54,4 +69,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         dest="settings",
         metavar=("KEY", "VALUE"),
         help="change a setting of the model's config; may be repeated",
+    )
+
+
+def load_predictor(arguments: argparse.Namespace) -> "Predictor":
+    """The model that the flags of `add_model_arguments` name."""
+    from ..engine.configuration import import_head_module
+    from ..engine.prediction.predictor import Predictor
+
+    import_head_module(arguments.head_module)
+    return Predictor(
+        arguments.model, arguments.settings, predicates=arguments.predicates, add_config=arguments.add_config
     )

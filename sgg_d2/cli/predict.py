@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..terminal import printable
-from .arguments import add_model_arguments, folder, positive_float, positive_int, probability
+from .arguments import add_model_arguments, folder, load_predictor, positive_float, positive_int, probability
 
 
 def add_parser(commands: Any) -> None:
@@ -31,9 +31,7 @@ def add_parser(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from ..engine.configuration import import_head_module
     from ..engine.prediction.batch import Options, predict_files
-    from ..engine.prediction.predictor import Predictor
     from ..engine.prediction.sources import find_inputs
     from ..engine.prediction.video import VIDEO_SUFFIXES
 
@@ -42,7 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
         print(printable(f"sgg-d2: {stray} is skipped: it is not an image"), file=sys.stderr)
     if not files:
         raise InputError(f"there is no image in {', '.join(map(str, arguments.paths))}")
-    import_head_module(arguments.head_module)
     options = Options(
         output=arguments.output,
         boxes=arguments.boxes,
@@ -51,9 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         pictures=not arguments.no_pictures,
         frames_per_second=arguments.fps,
     )
-    results = predict_files(
-        Predictor(arguments.model, arguments.settings, add_config=arguments.add_config), files, options
-    )
+    results = predict_files(load_predictor(arguments), files, options)
     total = None if any(file.suffix.lower() in VIDEO_SUFFIXES for file in files) else len(files)
     failures = successes = 0
     # Closed here, so that an interrupted run keeps its records at once.

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from ..terminal import printable
-from .arguments import add_model_arguments
+from .arguments import add_model_arguments, load_predictor
 
 _SHOWN = 10
 
@@ -20,11 +20,6 @@ def add_parser(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..engine.configuration import import_head_module
-    from ..engine.prediction.predictor import Predictor
-
-    import_head_module(arguments.head_module)
-    predictor = Predictor(arguments.model, arguments.settings, add_config=arguments.add_config)
-    prior = predictor.prior(arguments.subject, arguments.object)
+    prior = load_predictor(arguments).prior(arguments.subject, arguments.object)
     lines = [f"{probability:.3f}  {name}" for name, probability in list(prior.items())[:_SHOWN]]
     print(json.dumps(prior) if arguments.json else printable("\n".join(lines)))

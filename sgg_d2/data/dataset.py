@@ -18,6 +18,8 @@ from ..structures.vocabulary import match_names
 logger = logging.getLogger(__name__)
 
 _FAULTS_SHOWN = 10
+#: Where a training record holds its `Scope`.
+SCOPE_KEY = "sgg_d2_scope"
 
 
 @dataclass(kw_only=True)
@@ -31,6 +33,7 @@ class GraphDataset:
         sizes_are_hints: boxes were scaled by recorded image sizes that the image files overrule.
         keypoint_names: of the objects' keypoints, if they have any.
         splits: the image ids of each split, for a file that holds several.
+        own_vocabulary: the names that it came with, once `vocabulary` has been widened to a model's.
     """
 
     source: str
@@ -41,6 +44,7 @@ class GraphDataset:
     sizes_are_hints: bool = False
     keypoint_names: tuple[str, ...] = ()
     splits: dict[str, set[int | str]] = field(default_factory=dict)
+    own_vocabulary: Vocabulary | None = None
 
     def raise_faults(self) -> None:
         if not self.faults:
@@ -140,16 +144,16 @@ def to_dataset_dict(graph: SceneGraph) -> dict[str, Any]:
     """detectron2's standard record, plus "relations": subject position, predicate class, object position."""
     crowd = [False] * len(graph.boxes) if graph.crowd is None else graph.crowd.tolist()
     extras = [None] * len(graph.boxes) if graph.object_extras is None else graph.object_extras
-    return (graph.extras or {}) | {
+    others = (graph.extras or {}) | ({} if graph.scope is None else {SCOPE_KEY: graph.scope})
+    return others | {
         "image_id": graph.image_id,
         "file_name": graph.file_name,
         "width": graph.width,
         "height": graph.height,
         "ignore_exif": graph.ignore_exif,
         "annotations": [
-            (others or {})
-            | {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": label, "iscrowd": int(is_crowd)}
-            for box, label, is_crowd, others in zip(
+            (own or {}) | {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": label, "iscrowd": int(is_crowd)}
+            for box, label, is_crowd, own in zip(
                 graph.boxes.tolist(), graph.classes.tolist(), crowd, extras, strict=True
             )
         ],

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..structures import SceneGraph, Vocabulary
 from ..structures.vocabulary import match_names
 from .catalog import read_dataset
-from .dataset import GraphDataset
+from .dataset import SCOPE_KEY, GraphDataset
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +76,7 @@ class RecordReader:
             classes=np.array([annotation["category_id"] for annotation in annotations], dtype=np.int64),
             pairs=relations[:, ::2],
             predicates=relations[:, 1],
+            scope=record.get(SCOPE_KEY),
         )
         return graph, annotations
 

@@ -1,5 +1,6 @@
 """Building a model from a config that may be wrong."""
 
+import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,14 @@ from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from ..config import get_vocabulary, keys_from_data, require_chosen_sizes, set_vocabulary, tunes_detector
 from ..errors import InputError
 from ..modeling import SceneGraphRCNN
+from ..modeling.detr.architecture import fits_its_weights
 from .checkpoint import Checkpointer, checkpoint_vocabulary, local_path, read_checkpoint
 from .configuration import check_config
 from .configuration.merging import merge
 from .configuration.stored import UNTRUSTED
 from .configuration.yaml_files import parse_settings
+
+logger = logging.getLogger(__name__)
 
 _LIBRARIES = {"detectron2", "fvcore", "timm"}
 
@@ -39,10 +43,16 @@ def completed(cfg: CfgNode) -> CfgNode:
     """A checked copy of `cfg` to work with. A model-zoo config gets the meta-architecture that runs every task."""
     cfg = cfg.clone()
     cfg.defrost()
+    node = cfg.MODEL.SCENE_GRAPH
     if cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
         cfg.MODEL.META_ARCHITECTURE = SceneGraphRCNN.__name__
-        cfg.MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS = True
+        node.KEEP_ALL_DETECTIONS = True
     check_config(cfg)
+    if cfg.MODEL.DETR.WEIGHTS and not (tunes_detector(cfg) and fits_its_weights(cfg)):
+        if tunes_detector(cfg):
+            logger.warning(f"MODEL.DETR.WEIGHTS are for another detector, so {node.DETECTOR} is used as it is")
+        cfg.MODEL.DETR.WEIGHTS = ""
+        cfg.MODEL.DETR.TUNE = node.RESCORE_DETECTIONS = False
     return cfg
 
 

@@ -70,9 +70,9 @@ class Checkpointer(DetectionCheckpointer):
                 f"{path} has no fitting weights for {missing[0]} and {len(missing) - 1} more: "
                 "it is not a trained model of this config and vocabulary"
             )
-        # The rescorer goes with the detector, which a config may leave out or replace.
+        # The rescorer goes with the detector, which a config may leave out or replace. So it may the pair proposer.
         branch_keys = (key for key in incompatible.unexpected_keys if ".relation_branch." in key)
-        if unused := [key for key in branch_keys if ".rescorer." not in key]:
+        if unused := [key for key in branch_keys if ".rescorer." not in key and ".proposer." not in key]:
             raise InputError(
                 f"{path} has weights that this config would leave out, such as {unused[0]}; use its own config.yaml"
             )

@@ -19,12 +19,17 @@ logger = logging.getLogger(__name__)
 CACHED_ONLY = "cached:"
 
 
-def load_from_hub(auto_class: str, name: str, **options: Any) -> Any:
-    """`from_pretrained`, asking the network only for what is not cached, and running no code from the model."""
+def quiet_transformers() -> Any:
     import transformers  # Seconds that commands with no hub model need not pay.
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def load_from_hub(auto_class: str, name: str, **options: Any) -> Any:
+    """`from_pretrained`, asking the network only for what is not cached, and running no code from the model."""
+    transformers = quiet_transformers()
     may_download, name = not name.startswith(CACHED_ONLY), _plain(name)
     load = partial(getattr(transformers, auto_class).from_pretrained, name, trust_remote_code=False, **options)
     try:
@@ -35,7 +40,7 @@ def load_from_hub(auto_class: str, name: str, **options: Any) -> Any:
         if not may_download:
             raise InputError(
                 f"the model needs {name} from the Hugging Face hub, and a stored config downloads nothing: run "
-                f"`hf download {name}`, or name it in the setting that holds it (DETECTOR or SCHEMATA.TEXT_ENCODER)"
+                f"`hf download {name}`, or name it in the setting that holds it (DETECTOR or TEXT_ENCODER)"
             )
         require_download(name)
         announce_download(name)

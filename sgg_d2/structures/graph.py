@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .vocabulary import Scope
+
 
 @dataclass(kw_only=True, slots=True)
 class SceneGraph:
@@ -23,6 +25,7 @@ class SceneGraph:
         extras, object_extras: the keys of the image's record, and of each object's, that are not ours, such as masks.
         crowd: (N,) true for boxes that hold a group, which training leaves out.
         ignore_exif: the boxes refer to the pixels as stored, whatever rotation the file asks for.
+        scope: in training, if its data set annotates only some of the classes.
     """
 
     image_id: int | str = 0
@@ -42,6 +45,7 @@ class SceneGraph:
     object_extras: np.ndarray | None = None
     crowd: np.ndarray | None = None
     ignore_exif: bool = False
+    scope: Scope | None = None
 
     def triples(self) -> np.ndarray:
         """(R, 3) the subject class, predicate and object class of each relation."""

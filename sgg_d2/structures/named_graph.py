@@ -1,22 +1,17 @@
 """A scene graph together with its names: what people read, and what is exported."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .boxes import box_iou
 from .graph import SceneGraph
+from .view import first_boxes, rows_worth_reading
 from .vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import networkx
 
-# Two boxes of one class that overlap this much show one object.
-_SAME_OBJECT_IOU = 0.6
-# A fourth "clock above car" adds nothing, and crowds out something that would.
-_MAX_ALIKE = 3
 _SURE_OBJECT = 0.5
 
 
@@ -56,28 +51,15 @@ class NamedGraph:
         return [Triplet(names[subject], predicate, names[end], score) for (subject, end), predicate, score in rows]
 
     def confident(self, top_k: int, threshold: float) -> "NamedGraph":
-        """The best `top_k` triplets that reach `threshold`, with just their objects.
+        """The `top_k` triplets most worth reading that reach `threshold`, with just their objects.
 
-        Two objects get one triplet between them, in either direction, however many boxes were found on each, and
-        at most three triplets read alike. If no triplet is left, the objects that are sure enough stand alone.
+        Each fact is said once, however many boxes were found on its objects. If no triplet is left, the objects that
+        are sure enough stand alone.
         """
-        graph, scores = self.graph, self.graph.triplet_scores()
-        same = (box_iou(graph.boxes, graph.boxes) >= _SAME_OBJECT_IOU) & (graph.classes[:, None] == graph.classes)
-        first_box = same.argmax(axis=1) if len(same) else graph.classes
-        chosen: dict[frozenset[int], int] = {}
-        triples, alike = graph.triples(), Counter[tuple[int, ...]]()
-        for row in np.argsort(-scores, kind="stable").tolist():
-            if len(chosen) >= top_k or scores[row] < threshold:
-                break
-            ends = frozenset(first_box[graph.pairs[row]].tolist())
-            triple = tuple(triples[row].tolist())
-            if ends not in chosen and len(ends) == len(set(graph.pairs[row].tolist())) and alike[triple] < _MAX_ALIKE:
-                chosen[ends] = row
-                alike[triple] += 1
-        graph = graph.select_relations(np.array(list(chosen.values()), dtype=np.int64))
-        if chosen:
+        graph = self.graph.select_relations(rows_worth_reading(self.graph, top_k, threshold))
+        if len(graph.pairs):
             return replace(self, graph=graph.select_objects(np.unique(graph.pairs)))
-        objects = np.unique(first_box)
+        objects = np.unique(first_boxes(graph))
         if graph.object_scores is not None:
             objects = objects[graph.object_scores[objects] >= _SURE_OBJECT]
         return replace(self, graph=graph.select_objects(objects[:top_k]))

@@ -11,7 +11,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from .graph import SceneGraph
-from .vocabulary import Vocabulary
+from .vocabulary import Scope, Vocabulary
 
 FOLDS = 5
 _PER_RELATION = ("pairs", "predicates", "scores", "probabilities", "features")
@@ -63,6 +63,11 @@ class Relations:
     def empty(cls, num_instances: int, device: torch.device | None = None) -> "Relations":
         pairs = torch.zeros((0, 2), dtype=torch.int64, device=device)
         return cls(num_instances, pairs, pairs[:, 0])
+
+    @property
+    def scope(self) -> Scope | None:
+        """The classes that a training target's data set annotates, unless those are all."""
+        return self.source.scope if self.source else None
 
     def __len__(self) -> int:
         return self.num_instances

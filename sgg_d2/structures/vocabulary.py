@@ -67,3 +67,22 @@ class Vocabulary:
 
     def __bool__(self) -> bool:
         return bool(self.objects or self.predicates)
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The classes that one data set annotates. Of the others, its images say nothing: not even that they are absent.
+
+    Attributes:
+        objects, predicates: (C,) and (P,) masks over the vocabulary that several data sets share.
+    """
+
+    objects: np.ndarray
+    predicates: np.ndarray
+
+    @classmethod
+    def of(cls, own: Vocabulary, shared: Vocabulary) -> "Scope | None":
+        """None if `own` has every class."""
+        if not shared - own:
+            return None
+        return cls(match_names(shared.objects, own.objects) >= 0, match_names(shared.predicates, own.predicates) >= 0)

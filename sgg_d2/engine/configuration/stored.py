@@ -13,7 +13,7 @@ CONFIG_FILE = "config.yaml"
 WEIGHTS_FILE = "model_final.pth"
 _LONGEST_TYPED = 150
 _GRAPH = "MODEL.SCENE_GRAPH"
-_HUB_KEYS = (f"{_GRAPH}.DETECTOR", f"{_GRAPH}.SCHEMATA.TEXT_ENCODER")
+_HUB_KEYS = (f"{_GRAPH}.DETECTOR", f"{_GRAPH}.SCHEMATA.TEXT_ENCODER", f"{_GRAPH}.NAMES.TEXT_ENCODER")
 #: Marks a module or weights that only a stored config names, so that they are never loaded.
 UNTRUSTED = "untrusted:"
 
@@ -99,6 +99,7 @@ def own_weights(checkpoint: Path) -> Settings:
         "MODEL.WEIGHTS": _full_name(checkpoint),
         "MODEL.TIMM.PRETRAINED": False,
         "MODEL.DETR.PRETRAINED": False,
+        "MODEL.DETR.WEIGHTS": "",
         f"{_GRAPH}.RELATION_WEIGHTS": "",
     }
 
@@ -116,10 +117,11 @@ def dump_config(cfg: CfgNode, *, finished: bool) -> str:
     if finished:
         cfg.MODEL.WEIGHTS = _full_name(Path(cfg.OUTPUT_DIR, WEIGHTS_FILE))
         cfg.MODEL.TIMM.PRETRAINED = cfg.MODEL.DETR.PRETRAINED = node.NEW_VOCABULARY = False
-        node.RELATION_WEIGHTS = ""
+        node.RELATION_WEIGHTS = cfg.MODEL.DETR.WEIGHTS = ""
     cfg.MODEL.TIMM.DOWNLOAD = True
     node.DETECTOR = node.DETECTOR.removeprefix(CACHED_ONLY)
-    node.SCHEMATA.TEXT_ENCODER = node.SCHEMATA.TEXT_ENCODER.removeprefix(CACHED_ONLY)
+    for head in (node.SCHEMATA, node.NAMES):
+        head.TEXT_ENCODER = head.TEXT_ENCODER.removeprefix(CACHED_ONLY)
     node.HEAD_MODULE = node.HEAD_MODULE.removeprefix(UNTRUSTED)
     # The machine that loads the model chooses its own device.
     del cfg.MODEL["DEVICE"]

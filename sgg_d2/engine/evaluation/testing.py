@@ -4,8 +4,10 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, build_detection_test_loader
 from detectron2.evaluation import COCOEvaluator
@@ -18,7 +20,8 @@ from ...data.dataset import some_of, to_dataset_dict
 from ...data.proposals import with_proposals
 from ...errors import InputError
 from ...modeling import SceneGraphRCNN
-from ...structures import Vocabulary
+from ...modeling.relations.heads import reads_predicate_names
+from ...structures.vocabulary import by_alias, match_names
 
 logger = logging.getLogger(__name__)
 
@@ -30,15 +33,17 @@ def load_test_set(cfg: CfgNode, name: str) -> GraphDataset:
     dataset = dataset.with_aliases(cfg.MODEL.SCENE_GRAPH.ALIASES, vocabulary)
     dataset.require_relations()
     unknown = dataset.vocabulary - vocabulary
-    if len(unknown.predicates) == len(dataset.vocabulary.predicates):
+    reads_names = reads_predicate_names(cfg)
+    if len(unknown.predicates) == len(dataset.vocabulary.predicates) and not reads_names:
         raise InputError(f"{name} shares no predicate with the model, whose weights are for another vocabulary")
     if unknown:
         names = unknown.objects + unknown.predicates
-        logger.warning(f"{name} has {len(names)} classes that the model was not trained on: {some_of(names)}")
+        message = f"{name} has {len(names)} classes that the model was not trained on: {some_of(names)}"
+        logger.log(logging.INFO if reads_names else logging.WARNING, message)
     if cfg.MODEL.LOAD_PROPOSALS:
         position = list(cfg.DATASETS.TEST).index(name)
         dataset = with_proposals(dataset, cfg.DATASETS.PROPOSAL_FILES_TEST, position, "DATASETS.PROPOSAL_FILES_TEST")
-    dataset = dataset.with_vocabulary(vocabulary | dataset.vocabulary)
+    dataset = replace(dataset.with_vocabulary(vocabulary | dataset.vocabulary), own_vocabulary=dataset.vocabulary)
     publish_dataset(name, dataset)
     return dataset
 
@@ -52,16 +57,27 @@ def build_test_loader(cfg: CfgNode, dataset: GraphDataset) -> Iterable[list[dict
 
 
 @contextmanager
-def naming_classes(model: nn.Module, vocabulary: Vocabulary) -> Iterator[None]:
-    """Give a model that runs the tasks on true boxes a test set's further object classes, for the time of the block."""
+def naming_classes(model: nn.Module, dataset: GraphDataset, cfg: CfgNode) -> Iterator[None]:
+    """Give a model a test set's further classes, for the time of the block.
+
+    A model that reads predicates' names is asked for the test set's own names, and no others.
+    """
     if not isinstance(model, SceneGraphRCNN):
         yield
         return
-    model.set_extra_classes(vocabulary.objects, with_detector="sgdet" in model.tasks)
+    branch, own = model.relation_branch, dataset.own_vocabulary or dataset.vocabulary
+    model.set_extra_classes(dataset.vocabulary.objects, with_detector="sgdet" in model.tasks)
+    if branch.head.reads_predicate_names:
+        branch.ask_for(own.predicates)
+        names = by_alias(model.vocabulary.objects, own.objects, cfg.MODEL.SCENE_GRAPH.ALIASES)
+        classes = torch.from_numpy(match_names(names, model.vocabulary.objects))
+        model.box_source.renaming = classes.masked_fill(torch.from_numpy(match_names(names, own.objects) < 0), -1)
     try:
         yield
     finally:
+        model.box_source.renaming = None
         model.set_extra_classes((), with_detector=False)
+        branch.ask_for(branch.default_predicates)
 
 
 class ShapeEvaluator(COCOEvaluator):

@@ -17,13 +17,15 @@ from ...data.images import read_reduced_image
 from ...data.mapper import to_tensor
 from ...data.predictions import RecordParser
 from ...errors import InputError
-from ...structures import NamedGraph, SceneGraph, graph_from_instances
-from ...structures.vocabulary import by_alias, match_names
+from ...structures import NamedGraph, SceneGraph, Vocabulary, graph_from_instances
+from ...structures.vocabulary import by_alias, distinct_names, match_names, name_key
 from ..building import build_scene_graph_model, completed, take_trained_vocabulary, with_whole_weights
 from ..configuration import STARTER_CONFIG, load_config, load_model_config
 from ..configuration.user_modules import ConfigAdder
 
 logger = logging.getLogger(__name__)
+
+_MAX_PREDICATES = 2000
 
 
 class Predictor:
@@ -32,6 +34,7 @@ class Predictor:
     Args:
         model: the folder, or a checkpoint in it; None is the starter model, which needs no training.
         settings: KEY, VALUE, ... changes to the folder's config.
+        predicates: predict only these, in place of TEST.PREDICATES. A model that reads names takes any.
         add_config: functions that add other plugins' config keys.
 
     Attributes:
@@ -39,13 +42,24 @@ class Predictor:
     """
 
     def __init__(
-        self, model: str | Path | None = None, settings: Sequence[Any] = (), *, add_config: Sequence[ConfigAdder] = ()
+        self,
+        model: str | Path | None = None,
+        settings: Sequence[Any] = (),
+        *,
+        predicates: Sequence[str] | None = None,
+        add_config: Sequence[ConfigAdder] = (),
     ) -> None:
         load = load_config if model is None else load_model_config
         self.cfg = cfg = completed(load(STARTER_CONFIG if model is None else model, settings, add_config=add_config))
+        if predicates is not None:
+            cfg.TEST.PREDICATES = list(_checked_names(predicates))
         take_trained_vocabulary(cfg)
         self.model = with_whole_weights(build_scene_graph_model(cfg), cfg)
         self.vocabulary = self.model.vocabulary
+        self.model.relation_branch.ask_for(cfg.TEST.PREDICATES)
+        #: The predicates of every result.
+        self.predicates = distinct_names(cfg.TEST.PREDICATES) or self.vocabulary.predicates
+        self._columns = match_names(self.predicates, self.model.vocabulary.predicates)
         #: The size that images are resized to; 0 leaves them as they are.
         self.short_side: int = cfg.INPUT.MIN_SIZE_TEST
         self._resize = T.ResizeShortestEdge([self.short_side] * 2, cfg.INPUT.MAX_SIZE_TEST)
@@ -113,7 +127,8 @@ class Predictor:
             graph = graph_from_instances(output["instances"], image_id=item["image_id"], file_name=item["file_name"])
             if item["given"] is not None:
                 graph = replace(graph, boxes=item["given"].graph.boxes)
-            results.append(NamedGraph(graph, self.model.vocabulary))
+            vocabulary = Vocabulary(self.model.vocabulary.objects, self.predicates)
+            results.append(NamedGraph(self._in_asked_predicates(graph), vocabulary))
         return results
 
     def prior(self, subject: str, object: str) -> dict[str, float]:
@@ -127,10 +142,17 @@ class Predictor:
             known = some_of(self.vocabulary.objects, 20)
             raise InputError(f"the model has no class {subject if unknown[0] else object!r}; it has {known}")
         with torch.no_grad():
-            probabilities = branch.prior(classes[None].to(self.model.device))[0, :-1]
-            probabilities = branch.logit_adjustment((probabilities / probabilities.sum())[None])[0]
-        named = zip(self.vocabulary.predicates, probabilities.tolist(), strict=True)
+            probabilities = branch.adjusted(branch.prior(classes[None].to(self.model.device)))[0, self._columns]
+        named = zip(self.predicates, (probabilities / probabilities.sum()).tolist(), strict=True)
         return dict(sorted(named, key=lambda entry: -entry[1]))
+
+    def _in_asked_predicates(self, graph: SceneGraph) -> SceneGraph:
+        if not self.cfg.TEST.PREDICATES or graph.probabilities is None:
+            return graph
+        positions = match_names(self.model.vocabulary.predicates, self.predicates)
+        return replace(
+            graph, predicates=positions[graph.predicates], probabilities=graph.probabilities[:, self._columns]
+        )
 
     def _given_boxes(self, boxes: Any, labels: Sequence[str | None] | None, scores: Any) -> NamedGraph:
         count = len(boxes)
@@ -168,3 +190,11 @@ class Predictor:
             pred_classes=classes,
             scores=torch.tensor(graph.object_scores, dtype=torch.float32),
         )
+
+
+def _checked_names(predicates: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(predicates, str) or not all(isinstance(name, str) for name in predicates):
+        raise InputError(f"the predicates must be a list of names, such as ['sit on', 'hold'], not {predicates!r:.80}")
+    if not 0 < len(names := distinct_names(name.strip() for name in predicates if name_key(name))) <= _MAX_PREDICATES:
+        raise InputError(f"ask for 1 to {_MAX_PREDICATES} predicates, not {len(names)}")
+    return names

@@ -22,7 +22,9 @@ from ...data.low_label import split_by_file, split_by_fraction
 from ...data.proposals import with_proposals
 from ...data.triples import Triples, TripleSampler
 from ...errors import InputError
+from ...modeling.relations.heads import reads_predicate_names
 from ...structures import LabelCounts, SceneGraph, Vocabulary
+from ...structures.vocabulary import Scope
 from ..checkpoint import checkpoint_vocabulary, last_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -44,12 +46,19 @@ class TrainingData:
         if not cfg.DATASETS.TRAIN:
             raise InputError("DATASETS.TRAIN is empty: name a data set, an annotation file or a triples file")
         main = [_read(name, cfg.DATASETS.IMAGE_ROOT) for name in cfg.DATASETS.TRAIN]
-        data, aliases = cls(_choose_vocabulary(cfg, main)), cfg.MODEL.SCENE_GRAPH.ALIASES
-        for position, source in enumerate([*main, *map(_read, cfg.DATASETS.IMAGE_FREE)]):
-            source = source.with_aliases(aliases, data.vocabulary).with_vocabulary(data.vocabulary)
+        sources, aliases = [*main, *map(_read, cfg.DATASETS.IMAGE_FREE)], cfg.MODEL.SCENE_GRAPH.ALIASES
+        # A head that reads names learns something from every name, also from one that no photograph has.
+        data = cls(_choose_vocabulary(cfg, sources if reads_predicate_names(cfg) else main))
+        for position, source in enumerate(sources):
+            source = source.with_aliases(aliases, data.vocabulary)
+            scope = Scope.of(source.vocabulary, data.vocabulary)
+            source = source.with_vocabulary(data.vocabulary)
             if isinstance(source, Triples):
                 data.triples.append(source)
-            elif position < len(main):
+                continue
+            if scope:
+                source = replace(source, graphs=[replace(graph, scope=scope) for graph in source.graphs])
+            if position < len(main):
                 data._add_labelled(cfg, position, source, with_images=with_images)
             else:
                 data.graphs += source.graphs

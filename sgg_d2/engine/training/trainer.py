@@ -19,7 +19,7 @@ from ...evaluation import SceneGraphEvaluator, format_results
 from ...modeling import SceneGraphRCNN
 from ...modeling.backbone import FeatureCache
 from ...modeling.detr import describe_detr
-from ...modeling.relations.branch import read_branch_weights
+from ...modeling.weight_files import read_part
 from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
 from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
@@ -50,12 +50,17 @@ class Trainer(SafeTrainer):
         self._trained = checkpoint_vocabulary(cfg.MODEL.WEIGHTS)
         if node.WEIGHTS_CLASSES and not self._trained:
             self._trained = named_by_dataset(cfg)
-        self._branch_weights = ""
-        if node.NEW_VOCABULARY and node.RELATION_WEIGHTS:
+        self._part_files: dict[str, str] = {}
+        if node.NEW_VOCABULARY and (node.RELATION_WEIGHTS or cfg.MODEL.DETR.WEIGHTS):
             # They would not fit as the model is built.
-            self._trained, self._branch_weights, node.RELATION_WEIGHTS = get_vocabulary(cfg), node.RELATION_WEIGHTS, ""
+            files = {"roi_heads.relation_branch": node.RELATION_WEIGHTS, "proposal_generator": cfg.MODEL.DETR.WEIGHTS}
+            self._trained, self._part_files = get_vocabulary(cfg), {part: file for part, file in files.items() if file}
+            node.RELATION_WEIGHTS = cfg.MODEL.DETR.WEIGHTS = ""
         self._data = RunData.read_for_training(cfg)
         training = self._data.training
+        if node.NEW_VOCABULARY and Vocabulary(predicates=tuple(cfg.TEST.PREDICATES)) - training.vocabulary:
+            logger.info("TEST.PREDICATES has names outside the new vocabulary, so all of the new ones are predicted")
+            cfg.TEST.PREDICATES = []
         choose_sizes(cfg, training.photographs)
         if tunes_detector(cfg):
             self._complete_detr(cfg)
@@ -102,7 +107,7 @@ class Trainer(SafeTrainer):
         results: Results = OrderedDict()
         for number, name in enumerate(cfg.DATASETS.TEST):
             evaluator = given[number] if given else cls.build_evaluator(cfg, name)
-            with naming_classes(model, data.test_set(name).vocabulary):
+            with naming_classes(model, data.test_set(name), cfg):
                 results[name] = inference_on_dataset(model, cls.build_test_loader(cfg, name), evaluator)
             if comm.is_main_process():
                 logger.info(f"Results on {name}:\n{format_results(results[name])}")
@@ -128,13 +133,12 @@ class Trainer(SafeTrainer):
 
     def load_initial_weights(self) -> None:
         cfg = self.cfg
-        if not self._branch_weights and (not self._trained or self._trained == get_vocabulary(cfg)):
+        if not self._part_files and (not self._trained or self._trained == get_vocabulary(cfg)):
             super().load_initial_weights()
             return
         weights = self.checkpointer.read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else {}
-        if self._branch_weights:
-            stored = read_branch_weights(self._branch_weights)
-            weights |= {f"roi_heads.relation_branch.{key}": value for key, value in stored.items()}
+        for part, file in self._part_files.items():
+            weights |= {f"{part}.{key}": value.float() for key, value in read_part(file)[0].items()}
         self.checkpointer.load_weights(rows_by_name(weights, self._trained, bare(self.model), cfg))
 
     def before_train(self) -> None:

@@ -1,6 +1,8 @@
 """Building `transformers`' DETR: from the hub, or from the description that a model folder holds."""
 
+import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,7 +10,8 @@ from detectron2.config import CfgNode
 
 from ...errors import InputError
 from ..backbone import create_timm_model
-from ..hub import CACHED_ONLY, load_from_hub
+from ..hub import CACHED_ONLY, load_from_hub, quiet_transformers
+from ..weight_files import read_part
 
 _MAX_LAYERS, _MAX_WEIGHTS, _MAX_QUERIES = 64, 5e8, 1000
 _AS_IT_IS = "To use that detector as it is, set MODEL.DETR.TUNE False and MODEL.SCENE_GRAPH.RESCORE_DETECTIONS False"
@@ -58,26 +61,31 @@ def describe_detr(cfg: CfgNode) -> str:
             f"{name} is a {config.model_type}, and only DETR on a convolutional backbone can be fine-tuned. "
             + _AS_IT_IS
         )
-    return json.dumps(_known_keys(config.to_dict()) | {"name": name.removeprefix(CACHED_ONLY)})
+    facts = {"name": name.removeprefix(CACHED_ONLY), "labels": detr_labels(config)}
+    return json.dumps(_known_keys(config.to_dict()) | facts)
+
+
+def detr_labels(config: Any) -> list[str]:
+    """By number. One that the detector leaves unused is blank."""
+    return ["" if (name := config.id2label[number]) == "N/A" else name for number in range(config.num_labels)]
 
 
 def build_detr(cfg: CfgNode) -> Any:
     """A `DetrForObjectDetection`, with the hub's weights if MODEL.DETR.PRETRAINED."""
     description, name = describe_detr(cfg), cfg.MODEL.SCENE_GRAPH.DETECTOR
     if cfg.MODEL.DETR.PRETRAINED:
-        return load_from_hub("AutoModelForObjectDetection", name, use_safetensors=True, **_OPTIONS)
-    from transformers import DetrConfig, DetrForObjectDetection
-
+        return _pretrained(name)
+    library = quiet_transformers()
     try:
         settings = _known_keys(stored := json.loads(description))
-        backbone = settings["backbone_config"]
+        backbone, labels = settings["backbone_config"], dict(enumerate(map(str, stored.get("labels", ["", ""]))))
         depth = max(settings["encoder_layers"], settings["decoder_layers"], *backbone.get("depths", ()))
         if max(depth, len(backbone.get("depths", ()))) > _MAX_LAYERS or settings["num_queries"] > _MAX_QUERIES:
             raise ValueError(f"it has over {_MAX_LAYERS} layers or {_MAX_QUERIES} queries")
         with torch.device("meta"):
             if backbone["model_type"] == "timm_backbone":
                 create_timm_model(backbone["backbone"])  # Refuses a name that would be fetched.
-            plan = DetrForObjectDetection(config := DetrConfig(**settings, **_OPTIONS))
+            plan = library.DetrForObjectDetection(config := library.DetrConfig(**settings, id2label=labels, **_OPTIONS))
         if plan.num_parameters() > _MAX_WEIGHTS:
             raise ValueError(f"it has over {_MAX_WEIGHTS:.0f} weights")
     except Exception as error:  # The library's checks raise errors of many kinds.
@@ -85,7 +93,34 @@ def build_detr(cfg: CfgNode) -> Any:
         raise InputError(f"MODEL.DETR.ARCHITECTURE describes no usable DETR: {problem:.200}") from None
     if stored.get("name") not in (None, name.removeprefix(CACHED_ONLY)):
         raise InputError(f"the model holds its own fine-tuned {stored['name']}, not {name}. {_AS_IT_IS}")
-    return DetrForObjectDetection(config)
+    return library.DetrForObjectDetection(config)
+
+
+def fingerprint(model: Any) -> str:
+    """Tells one pretrained detector from another, whatever its name or folder."""
+    return hashlib.sha256(model.class_labels_classifier.weight.numpy(force=True).tobytes()).hexdigest()
+
+
+def fits_its_weights(cfg: CfgNode) -> bool:
+    """Whether the config's detector is the one that MODEL.DETR.WEIGHTS were tuned from."""
+    name, facts = cfg.MODEL.SCENE_GRAPH.DETECTOR, read_part(cfg.MODEL.DETR.WEIGHTS)[1]
+    if name.removeprefix(CACHED_ONLY) == facts.get("detector") and not Path(name).exists():
+        return True
+    is_detr = load_from_hub("AutoConfig", name).model_type == "detr"
+    return is_detr and fingerprint(_pretrained(name)) == facts.get("fingerprint")
+
+
+def require_fitting_weights(cfg: CfgNode, model: Any) -> None:
+    facts = read_part(cfg.MODEL.DETR.WEIGHTS)[1]
+    if cfg.MODEL.DETR.PRETRAINED and fingerprint(model) != facts.get("fingerprint"):
+        raise InputError(
+            f"MODEL.DETR.WEIGHTS were tuned from {facts.get('detector')}, and {cfg.MODEL.SCENE_GRAPH.DETECTOR} has "
+            f"other weights. {_AS_IT_IS}"
+        )
+
+
+def _pretrained(name: str) -> Any:
+    return load_from_hub("AutoModelForObjectDetection", name, use_safetensors=True, **_OPTIONS)
 
 
 def _known_keys(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The half of DETR that is fine-tuned."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,13 +21,15 @@ class DetrQueries(nn.Module):
     Args:
         sources: for each of the C classes, its number among the model's labels, or -1 if it is new.
         channels: of the backbone's map.
+        layers: keep only this many of the decoder's; 0 keeps all.
     """
 
-    def __init__(self, model: Any, sources: Sequence[int], channels: int) -> None:
+    def __init__(self, model: Any, sources: Sequence[int], channels: int, layers: int = 0) -> None:
         super().__init__()
-        self.transformer = model.model.decoder
-        self.queries = model.model.query_position_embeddings
-        self.box_predictor = model.bbox_predictor
+        self.transformer = copy.deepcopy(model.model.decoder)
+        self.transformer.layers = self.transformer.layers[: layers or None]
+        self.queries = copy.deepcopy(model.model.query_position_embeddings)
+        self.box_predictor = copy.deepcopy(model.bbox_predictor)
         self.classifier = _with_rows(model.class_labels_classifier, torch.tensor([*sources]))
         self.to_memory = silent_layer(channels, model.config.d_model, dropout=0.1)
 
@@ -41,18 +44,23 @@ class DetrQueries(nn.Module):
         for memory, image in zip(memories, cells, strict=True):
             resized = F.interpolate(image.permute(2, 0, 1)[None], memory.shape[2:], mode="bilinear")
             tokens.append(memory.flatten(2)[0].T + _FEATURE_SCALE * self.to_memory(resized.flatten(2)[0].T))
-        is_real = pad_sequence([torch.ones_like(image[:, 0], dtype=torch.bool) for image in tokens], batch_first=True)
-        queries = self.queries.weight.expand(len(tokens), -1, -1)
-        states = self.transformer(
-            inputs_embeds=torch.zeros_like(queries),
-            object_queries_position_embeddings=queries,
-            encoder_hidden_states=pad_sequence(tokens, batch_first=True),
-            spatial_position_embeddings=pad_sequence(positions, batch_first=True),
-            encoder_attention_mask=is_real if len(set(map(len, tokens))) > 1 else None,
-        ).last_hidden_state.float()
+        states = decode(self.transformer, self.queries, tokens, positions)
         # Half precision is too coarse for fractions of an image.
         with torch.autocast(states.device.type, enabled=False):
             return self.classifier(states), self.box_predictor(states).sigmoid()
+
+
+def decode(transformer: Any, queries: nn.Embedding, tokens: list[Tensor], positions: list[Tensor]) -> Tensor:
+    """A DETR decoder's (B, Q, D) states in fp32, for each image's (any, D) `tokens` and their `positions`."""
+    is_real = pad_sequence([torch.ones_like(image[:, 0], dtype=torch.bool) for image in tokens], batch_first=True)
+    codes = queries.weight.expand(len(tokens), -1, -1)
+    return transformer(
+        inputs_embeds=torch.zeros_like(codes),
+        object_queries_position_embeddings=codes,
+        encoder_hidden_states=pad_sequence(tokens, batch_first=True),
+        spatial_position_embeddings=pad_sequence(positions, batch_first=True),
+        encoder_attention_mask=is_real if len({image.shape[0] for image in tokens}) > 1 else None,
+    ).last_hidden_state.float()
 
 
 def silent_layer(inputs: int, outputs: int, *, dropout: float) -> nn.Sequential:

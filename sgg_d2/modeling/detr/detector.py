@@ -17,15 +17,20 @@ from ...config import get_vocabulary
 from ...errors import InputError
 from ...structures.vocabulary import by_alias, match_names
 from ..pooler import FastROIAlign
-from .architecture import build_detr
+from ..weight_files import read_part
+from .architecture import build_detr, detr_labels, require_fitting_weights
 from .cells import CellDetector
 from .decoder import DetrQueries, silent_layer
 from .encoder import FrozenDetrEncoder
+from .known import KnownClasses
+from .losses import NEVER, Guess, MatchedLoss, frame
 
 logger = logging.getLogger(__name__)
 
 # With one match for each true box, thousands of cells would learn too slowly.
 _CELLS_PER_BOX = 3
+# A detection's `origin`.
+_KNOWN, _QUERY, _CELL = -1, 0, 1
 
 
 class TunedDetr(nn.Module):
@@ -34,10 +39,16 @@ class TunedDetr(nn.Module):
     Args:
         model: a `DetrForObjectDetection`, whose parts this takes over.
         sources: for each class, its number among the model's labels, or -1 if it is new.
+        known_classes: for each of the model's labels, our class or -1. With these, the pretrained decoder is kept as
+            it is for the classes that have a source, and a copy of it learns only the others.
+        layers: of the decoder that is tuned; 0 is all.
+        weights: a safetensors file of `own_weights`.
         in_feature, feature_shape: the backbone's map.
         cell_width: of the `CellDetector`; 0 leaves it out.
-        score_threshold, nms_threshold, limit: as for a box head. Queries and cells each get half of the limit.
+        score_threshold, nms_threshold, limit: as for a box head. The kinds of box share the limit equally.
     """
+
+    is_taught: Tensor
 
     @configurable
     def __init__(
@@ -48,6 +59,9 @@ class TunedDetr(nn.Module):
         in_feature: str,
         feature_shape: ShapeSpec,
         input_format: str,
+        known_classes: Sequence[int] | None = None,
+        layers: int = 0,
+        weights: str = "",
         cell_width: int = 0,
         score_threshold: float = 0.05,
         nms_threshold: float = 0.5,
@@ -56,7 +70,9 @@ class TunedDetr(nn.Module):
         super().__init__()
         channels, count = feature_shape.channels, len(sources)
         self.encoder = FrozenDetrEncoder(model.model, input_format)
-        self.queries = DetrQueries(model, sources, channels)
+        self.queries = DetrQueries(model, sources, channels, layers)
+        self.known = None if known_classes is None else KnownClasses(model, known_classes, count)
+        self.register_buffer("is_taught", (torch.tensor([*sources]) < 0) | (self.known is None), persistent=False)
         self.cells = CellDetector(channels, cell_width, count) if cell_width else None
         # A class's logit also reads the backbone's features under the box.
         self.to_classes = nn.ModuleList(
@@ -65,25 +81,39 @@ class TunedDetr(nn.Module):
         self.pooler = FastROIAlign(1, 1 / feature_shape.stride, 3)
         self.in_feature, self._stride = in_feature, feature_shape.stride
         self.score_threshold, self.nms_threshold = score_threshold, nms_threshold
-        self.limit = math.ceil(limit / len(self.to_classes)) if limit >= 0 else None
-        self._loss, self._config = model.loss_function, model.config
-        self._config.num_labels = count
+        self.limit = math.ceil(limit / (len(self.to_classes) + bool(self.known))) if limit >= 0 else None
+        self._loss = MatchedLoss(model, count)
+        if weights:
+            stored = read_part(weights)[0]
+            if {key: value.shape for key, value in stored.items()} != {
+                key: value.shape for key, value in self.own_weights().items()
+            }:
+                raise InputError(f"MODEL.DETR.WEIGHTS: {weights} is for other classes, or for other sizes of layers")
+            self.load_state_dict(stored, strict=False)
         self.train()
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         if not input_shape:
             raise InputError("MODEL.DETR.TUNE needs a backbone")
-        model, names = build_detr(cfg), get_vocabulary(cfg).objects
+        node, model, names = cfg.MODEL.DETR, build_detr(cfg), get_vocabulary(cfg).objects
+        labels, aliases = detr_labels(model.config), cfg.MODEL.SCENE_GRAPH.ALIASES
+        if model.config.decoder_layers < node.TUNED_LAYERS:
+            raise InputError(f"MODEL.DETR.TUNED_LAYERS: the decoder has only {model.config.decoder_layers}")
+        if node.WEIGHTS:
+            require_fitting_weights(cfg, model)
         sources = [-1] * len(names)
-        if cfg.MODEL.DETR.PRETRAINED:
-            known = [model.config.id2label[number] for number in range(model.config.num_labels)]
-            sources = match_names(by_alias(names, known, cfg.MODEL.SCENE_GRAPH.ALIASES), known).tolist()
-            logger.info(f"{sum(row >= 0 for row in sources)} of {len(names)} classes start from the detector's own")
+        if node.PRETRAINED or node.KEEP_KNOWN:
+            sources = match_names(by_alias(names, labels, aliases), labels).tolist()
+            logger.info(f"{sum(row >= 0 for row in sources)} of {len(names)} classes are the detector's own")
+        known_classes = match_names(by_alias(labels, names, aliases), names).tolist()
         in_feature = cfg.MODEL.ROI_HEADS.IN_FEATURES[-1]
         return {
             "model": model,
             "sources": sources,
+            "known_classes": known_classes if node.KEEP_KNOWN else None,
+            "layers": node.TUNED_LAYERS,
+            "weights": node.WEIGHTS,
             "in_feature": in_feature,
             "feature_shape": input_shape[in_feature],
             "input_format": cfg.INPUT.FORMAT,
@@ -101,22 +131,33 @@ class TunedDetr(nn.Module):
         parts = (self.queries.transformer, self.queries.queries, self.queries.box_predictor)
         return [weights for part in parts for weights in part.parameters()]
 
+    def own_weights(self) -> dict[str, Tensor]:
+        """All that training changes, for MODEL.DETR.WEIGHTS."""
+        return {key: value for key, value in self.state_dict().items() if not key.startswith(("encoder.", "known."))}
+
+    def known_detections(self, memory: Tensor) -> Tensor:
+        """What `forward` takes as `known`, for one image's `memory`. It too depends on the pixels alone."""
+        assert self.known is not None
+        return self.known(memory, self.encoder.positions(memory)[0])
+
     def forward(
         self,
         memories: list[Tensor],
+        known: list[Tensor],
         features: dict[str, Tensor],
         image_sizes: list[tuple[int, int]],
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        """Each image's `pred_boxes`, `pred_classes`, `scores` and `from_cell`; and with `targets`, the losses.
+        """Each image's `pred_boxes`, `pred_classes`, `scores` and `origin`; and with `targets`, the losses.
 
         Args:
             memories: each image's (1, D, h, w) output of `encoder`.
+            known: each image's `known_detections`, if the pretrained decoder is kept.
             features: the backbone's, for the padded batch.
         """
         maps = features[self.in_feature].permute(0, 2, 3, 1).float()
         cells = [
-            F.layer_norm(image[: math.ceil(height / self._stride), : math.ceil(width / self._stride)], maps.shape[3:])
+            F.layer_norm(image[: -(-height // self._stride), : -(-width // self._stride)], maps.shape[3:])
             for image, (height, width) in zip(maps, image_sizes, strict=True)
         ]
         logits, fractions = self.queries(memories, [self.encoder.positions(memory)[0] for memory in memories], cells)
@@ -125,58 +166,43 @@ class TunedDetr(nn.Module):
             own = [(logits[image], fractions[image])]
             if self.cells is not None:
                 cell_logits, boxes = self.cells(cells[image])
-                own.append((cell_logits, boxes * self._stride / _frame(size, boxes)))
-            guesses.append(
-                [
-                    (scores + self._appearance(kind, cells[image], boxes, size), boxes)
-                    for kind, (scores, boxes) in enumerate(own)
-                ]
-            )
-            found.append(
-                Instances.cat([self._detections(*guess, size, kind) for kind, guess in enumerate(guesses[-1])])
-            )
+                own.append((cell_logits, boxes * self._stride / frame(size, boxes)))
+            guesses.append([self._with_appearance(guess, kind, cells[image], size) for kind, guess in enumerate(own)])
+            parts = [self._detections(*guess, size, kind) for kind, guess in enumerate(guesses[-1])]
+            if self.known is not None:
+                parts.append(self._detections(*self.known.as_guess(known[image]), size, _KNOWN))
+            found.append(Instances.cat(parts))
         return found, {} if targets is None else self._losses(guesses, targets)
 
-    def _appearance(self, kind: int, cells: Tensor, fractions: Tensor, size: tuple[int, int]) -> Tensor:
+    def _with_appearance(self, guess: Guess, kind: int, cells: Tensor, size: tuple[int, int]) -> Guess:
+        logits, fractions = guess
         pooled = self.pooler([cells.permute(2, 0, 1)[None]], [_in_pixels(fractions, size)]).flatten(1)
-        return self.to_classes[kind](F.layer_norm(pooled, pooled.shape[1:])).float()
+        logits = logits + self.to_classes[kind](F.layer_norm(pooled, pooled.shape[1:])).float()
+        return logits.masked_fill(~F.pad(self.is_taught, (0, 1), value=True), NEVER), fractions
 
     @torch.no_grad()
     def _detections(self, logits: Tensor, fractions: Tensor, size: tuple[int, int], kind: int) -> Instances:
         scores, classes = logits.softmax(dim=1)[:, :-1].max(dim=1)
         found = Instances(size, pred_boxes=_in_pixels(fractions, size), pred_classes=classes, scores=scores)
-        found.from_cell = torch.full_like(scores, kind, dtype=torch.bool)
+        found.origin = torch.full_like(scores, kind)
         found = found[(scores > self.score_threshold) & found.pred_boxes.nonempty()]
         kept = batched_nms(found.pred_boxes.tensor, found.scores, found.pred_classes, self.nms_threshold)
         return found[kept[: self.limit]]
 
-    def _losses(self, guesses: list[list[tuple[Tensor, Tensor]]], targets: list[Instances]) -> dict[str, Tensor]:
+    def _losses(self, guesses: list[list[Guess]], targets: list[Instances]) -> dict[str, Tensor]:
         if not torch.stack([values.sum() for image in guesses for guess in image for values in guess]).isfinite().all():
             raise FloatingPointError("The detector's boxes or scores are not finite")
-        losses = {"loss_detr": self._matched_loss([image[0] for image in guesses], targets, 1)}
+        losses = {"loss_detr": self._loss([image[_QUERY] for image in guesses], targets, self.is_taught)}
         if self.cells is not None:
             # Images differ in their number of cells.
             each = [
-                self._matched_loss([own], [target], _CELLS_PER_BOX)
-                for (_, own), target in zip(guesses, targets, strict=True)
+                self._loss([image[_CELL]], [target], self.is_taught, _CELLS_PER_BOX)
+                for image, target in zip(guesses, targets, strict=True)
             ]
             losses["loss_cells"] = torch.stack(each).mean()
         return losses
 
-    def _matched_loss(self, guesses: list[tuple[Tensor, Tensor]], targets: list[Instances], copies: int) -> Tensor:
-        logits, fractions = map(torch.stack, zip(*guesses, strict=True))
-        labels = []
-        for image in targets:
-            boxes = box_convert(image.gt_boxes.tensor / _frame(image.image_size, fractions), "xyxy", "cxcywh")
-            labels.append({"class_labels": image.gt_classes.repeat(copies), "boxes": boxes.repeat(copies, 1)})
-        with torch.autocast(logits.device.type, enabled=False):
-            return self._loss(logits, labels, logits.device, fractions, self._config)[0]
-
-
-def _frame(size: tuple[int, int], like: Tensor) -> Tensor:
-    return like.new_tensor(size[::-1] * 2)
-
 
 def _in_pixels(fractions: Tensor, size: tuple[int, int]) -> Boxes:
     corners = box_convert(fractions.detach(), "cxcywh", "xyxy").nan_to_num().clamp(0, 1)
-    return Boxes(corners * _frame(size, corners))
+    return Boxes(corners * frame(size, corners))

@@ -31,6 +31,8 @@ class BoxSource:
 
     def __init__(self, proposal_generator: Any = None) -> None:
         self.proposal_generator = proposal_generator
+        #: For a source that labels its boxes: the (C,) class to report each class as, or -1 to leave it out.
+        self.renaming: Tensor | None = None
 
     def class_names(self) -> tuple[str, ...]:
         """The names that it labels boxes with, if it has a vocabulary of its own."""
@@ -51,6 +53,12 @@ class BoxSource:
         device: torch.device,
     ) -> list[Instances]:
         return self.proposal_generator(images, features, None)[0]
+
+    def _renamed(self, found: Instances) -> Instances:
+        if self.renaming is None:
+            return found
+        found.pred_classes = self.renaming.to(found.pred_classes.device)[found.pred_classes]
+        return found[found.pred_classes >= 0]
 
 
 class PrecomputedBoxes(BoxSource):
@@ -95,7 +103,7 @@ class HubBoxes(BoxSource):
             if len(results[-1]) < len(found):
                 message = "Detections of classes outside the vocabulary are left out; `set_extra_classes` keeps them"
                 log_first_n(logging.WARNING, message, name=__name__)
-        return results
+        return list(map(self._renamed, results))
 
 
 class TunedBoxes(BoxSource):
@@ -109,16 +117,26 @@ class TunedBoxes(BoxSource):
         detector = self.proposal_generator
         # FREEZE_DETECTOR keeps it out of training mode.
         truths = targets if detector.training else None
-        return detector(list(map(self._memory, inputs)), features, images.image_sizes, truths)
+        return detector(*self._frozen_outputs(inputs), features, images.image_sizes, truths)
 
     def for_testing(self, inputs: list[Input], images: Any, features: Any, *_: Any) -> list[Instances]:
-        return self.proposal_generator(list(map(self._memory, inputs)), features, images.image_sizes)[0]
+        found = self.proposal_generator(*self._frozen_outputs(inputs), features, images.image_sizes)[0]
+        return list(map(self._renamed, found))
 
     @torch.no_grad()
-    def _memory(self, item: Input) -> Tensor:
-        encoder, image = self.proposal_generator.encoder, [item["image"]]
-        # Photographs to predict on would only fill the cache.
-        return (self._cache.fetch(encoder, image, encoder) if "instances" in item else encoder(image))["memory"]
+    def _frozen_outputs(self, inputs: list[Input]) -> tuple[list[Tensor], list[Tensor]]:
+        detector, memories, known = self.proposal_generator, [], []
+
+        def detect(batch: list[Tensor]) -> dict[str, Tensor]:
+            return {"found": detector.known_detections(torch.stack(batch))[None, None]}
+
+        for item in inputs:
+            # Photographs to predict on would only fill the cache.
+            fetch = self._cache.fetch if "instances" in item else lambda _, batch, compute: compute(batch)
+            memories.append(fetch(detector.encoder, [item["image"]], detector.encoder)["memory"])
+            if detector.known is not None:
+                known.append(fetch(detector.known, [memories[-1][0]], detect)["found"][0, 0])
+        return memories, known
 
 
 def build_box_source(cfg: CfgNode, shapes: dict[str, ShapeSpec], cache: FeatureCache) -> BoxSource:

@@ -93,7 +93,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The trained classes, followed by those of `set_extra_classes`."""
+        """The trained classes, followed by those of `set_extra_classes` and of the branch's `ask_for`."""
         return self.relation_branch.vocabulary
 
     def set_extra_classes(self, names: Sequence[str], *, with_detector: bool) -> None:

@@ -2,25 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec
+from detectron2.layers import ShapeSpec, cat
 from detectron2.structures import Boxes, Instances
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...config import get_vocabulary, rescores_detections
 from ...errors import InputError, check_object_count
 from ...structures import Relations, StepResults, Vocabulary
+from ...structures.vocabulary import match_names
+from ..weight_files import read_part
 from .batching import isolated_pairs, join_graphs
 from .box_refinement import BoxRefinement
 from .heads import GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
-from .pairs import PairSampler, all_pairs, overlapping, predicate_targets
+from .pairs import PairSampler, all_pairs, are_among, overlapping, predicate_targets
+from .proposer import PairProposer
 from .regions import RegionFeatures
 from .rescoring import DetectionRescorer
 from .statistics import FrequencyBias, LabelCounter, LogitAdjustment
@@ -34,13 +35,17 @@ class RelationBranch(nn.Module):
 
     Args:
         regions: None for a model that reads no pixels.
+        proposer: None relates every pair.
         box_refinement: for nodes that are raw proposals.
         rescorer: for the ROI heads to train and apply. It is kept here, with all that a detector's weights lack.
         each_step: also set `pred_steps`, the result of each of the head's refinement steps.
         weights: a safetensors file of this branch alone.
+        predicates: those to predict until `ask_for` names others; by default, all that were trained.
 
     The other arguments are described at their keys in MODEL.SCENE_GRAPH.
     """
+
+    is_asked: Tensor | None
 
     @configurable
     def __init__(
@@ -50,6 +55,7 @@ class RelationBranch(nn.Module):
         head: RelationHead,
         regions: RegionFeatures | None,
         sampler: PairSampler,
+        proposer: PairProposer | None = None,
         box_refinement: BoxRefinement | None = None,
         rescorer: DetectionRescorer | None = None,
         known_label_rate: float = 0.5,
@@ -58,6 +64,7 @@ class RelationBranch(nn.Module):
         output_features: bool = False,
         each_step: bool = False,
         weights: str = "",
+        predicates: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.vocabulary = Vocabulary(tuple(vocabulary.objects), tuple(vocabulary.predicates))
@@ -68,6 +75,7 @@ class RelationBranch(nn.Module):
         if regions is not None and head.reads_unions:
             regions.add_union_embedder()
         self.sampler = sampler
+        self.proposer = proposer
         self.box_refinement = box_refinement
         self.rescorer = rescorer
         self.known_label_rate = known_label_rate if head.reads_labels else 0.0
@@ -79,10 +87,14 @@ class RelationBranch(nn.Module):
         self.counter = LabelCounter(self.logit_adjustment, self.frequency_bias)
         self._feature_dim = regions.dim if regions else 1
         self._is_named = False
+        self.default_predicates = tuple(predicates)
+        self.register_buffer("is_asked", None, persistent=False)
         self.has_own_weights = bool(weights)
         if weights:
+            left_out = tuple(name for name, part in (("rescorer.", rescorer), ("proposer.", proposer)) if not part)
+            stored = {key: value for key, value in read_part(weights)[0].items() if not key.startswith(left_out)}
             try:
-                self.load_state_dict(read_branch_weights(weights))
+                self.load_state_dict(stored)
             except RuntimeError:
                 raise InputError(f"RELATION_WEIGHTS: {weights} is for another head, or for other classes") from None
 
@@ -108,6 +120,7 @@ class RelationBranch(nn.Module):
             "head": build_relation_head(cfg, spec),
             "regions": regions,
             "sampler": PairSampler.from_config(cfg),
+            "proposer": PairProposer.from_config(cfg, spec),
             "box_refinement": box_refinement,
             "rescorer": DetectionRescorer() if rescores_detections(cfg) else None,
             "known_label_rate": node.KNOWN_LABEL_RATE,
@@ -116,6 +129,7 @@ class RelationBranch(nn.Module):
             "output_features": node.OUTPUT_FEATURES,
             "each_step": cfg.TEST.EACH_STEP,
             "weights": node.RELATION_WEIGHTS,
+            "predicates": cfg.TEST.PREDICATES,
         }
 
     @property
@@ -130,15 +144,23 @@ class RelationBranch(nn.Module):
         self.readable_classes = len(self.vocabulary.objects if self.head.name_classes(trained, names) else trained)
         self._is_named = True
 
+    def ask_for(self, predicates: Sequence[str]) -> None:
+        """Predict only these, or with none, all that were trained. New names follow the trained ones in `vocabulary`."""
+        trained = self.vocabulary.predicates[: self.num_predicates]
+        extra = (Vocabulary(predicates=tuple(predicates)) - Vocabulary(predicates=trained)).predicates
+        if extra and not self.head.reads_predicate_names:
+            raise InputError(
+                f"this {type(self.head).__name__} can't read the name {extra[0]!r}, and was trained only for "
+                f"{', '.join(trained):.600}"
+            )
+        self.head.name_predicates(trained, extra)
+        self.vocabulary = replace(self.vocabulary, predicates=(*trained, *extra))
+        is_asked = match_names(self.vocabulary.predicates, predicates or trained) >= 0
+        self.is_asked = torch.from_numpy(is_asked).to(self.logit_adjustment.counts.device)
+
     def losses(self, features: Features, nodes: list[Instances]) -> dict[str, Tensor]:
         """The losses for `nodes`, which have `proposal_boxes`, `gt_boxes`, `gt_classes` and `gt_relations`."""
-        pairs, targets = zip(
-            *(
-                self.sampler(image.gt_relations, image.gt_classes < self.num_classes, self.num_predicates)
-                for image in nodes
-            ),
-            strict=True,
-        )
+        pairs, targets = zip(*(self._sample(features, nodes, number) for number in range(len(nodes))), strict=True)
         graph = self.batch(features, nodes, [image.proposal_boxes.tensor for image in nodes], list(pairs))
         classes = torch.cat([image.gt_classes for image in nodes])
         rate = self.known_label_rate if features else 1.0
@@ -146,7 +168,16 @@ class RelationBranch(nn.Module):
         labels = torch.where(shown & (classes < self.num_classes), classes, -1)
         folds = classes.new_tensor([image.gt_relations.fold for image in nodes])[graph.image_index]
         graph = replace(graph, labels=labels, folds=folds)
+        if self.head.reads_predicate_names and any(image.gt_relations.scope for image in nodes):
+            objects = _annotated(nodes, "objects", self.num_classes, classes.device)[graph.image_index]
+            predicates = _annotated(nodes, "predicates", self.num_predicates, classes.device)[graph.image_index]
+            graph = replace(graph, annotated_classes=objects, annotated_predicates=predicates[graph.pairs[:, 0]])
         output, losses = self._classification_losses(graph, classes, torch.cat(targets))
+        if self.proposer:
+            related = [
+                are_among(own, image.gt_relations.pairs, len(image)) for own, image in zip(pairs, nodes, strict=True)
+            ]
+            losses["loss_pairs"] = self.proposer.loss(graph, classes, torch.cat(related))
         if self.box_refinement and output.box_deltas is not None and features:
             true_boxes = torch.cat([image.gt_boxes.tensor for image in nodes])
             losses["loss_node_box"] = self.box_refinement.loss(output.box_deltas, graph.boxes, true_boxes, classes)
@@ -176,17 +207,23 @@ class RelationBranch(nn.Module):
             refine_boxes: the boxes are raw proposals, for the head to move.
             require_overlap: relate only the boxes that overlap.
         """
+        self._ask_by_default()
         for image in labellings[0]:
             check_object_count(len(image), "an image")
         boxes = [image.pred_boxes.tensor for image in labellings[0]]
-        pairs = [all_pairs(len(image), image.device, self_pairs=self.sampler.self_relations) for image in boxes]
+        candidates = [all_pairs(own.shape[0], own.device, self_pairs=self.sampler.self_relations) for own in boxes]
         if require_overlap:
-            pairs = list(map(overlapping, pairs, boxes))
-        graph, output = self.batch(features, labellings[0], boxes, pairs), None
+            candidates = list(map(overlapping, candidates, boxes))
+        objects, graph, output = self._objects(features, boxes), None, None
+        is_proposing = self.proposer is not None and any(map(self.proposer.applies_to, map(len, boxes)))
         for nodes in labellings:
             given = torch.cat([_field(image, "pred_classes", -1) for image in nodes])
             if not features and (given < 0).any():
                 raise InputError("this model reads no pixels, so every box needs a label")
+            # What is proposed depends on the labels, so the labellings then can't share their pairs.
+            if is_proposing or graph is None:
+                pairs = list(map(self._proposed, nodes, objects, candidates)) if is_proposing else candidates
+                graph, output = self.batch(features, nodes, boxes, pairs, objects), None
             # A class that the model never learnt keeps its name in the result, but the head can't read it.
             graph = replace(graph, labels=given.masked_fill(given >= self.readable_classes, -1))
             if output is None or self.head.reads_labels:
@@ -200,6 +237,7 @@ class RelationBranch(nn.Module):
 
     def prior(self, class_pairs: Tensor) -> Tensor:
         """(K, P + 1) predicate probabilities for (K, 2) subject and object classes, with no pixels or boxes."""
+        self._ask_by_default()
         graph = isolated_pairs(class_pairs.flatten(), self._feature_dim)
         logits = self._biased(self.head(graph).predicate_logits[-1], graph.labels, graph.pairs)
         return self.head.predicate_probabilities(logits[::2])
@@ -213,22 +251,54 @@ class RelationBranch(nn.Module):
         nodes.scores = _field(nodes, "scores", 1.0)
         nodes.pred_relations = self._rank(pairs, self.prior(class_pairs)[index], nodes.scores)
 
-    def batch(self, features: Features, nodes: list[Instances], boxes: list[Tensor], pairs: list[Tensor]) -> GraphBatch:
-        """Join the images' graphs, with no label known, and pool the features that the head reads."""
+    def batch(
+        self,
+        features: Features,
+        nodes: list[Instances],
+        boxes: list[Tensor],
+        pairs: list[Tensor],
+        objects: list[Tensor] | None = None,
+    ) -> GraphBatch:
+        """Join the images' graphs, with no label known, and pool what the head reads, unless `objects` has it."""
         graph = join_graphs(boxes, pairs, [image.image_size for image in nodes], self._feature_dim)
         if not features or self.regions is None:
             return graph
-        graph = replace(graph, has_pixels=True, object_features=self.regions.objects(features, boxes))
+        graph = replace(graph, has_pixels=True, object_features=cat(objects or self._objects(features, boxes)))
         if self.head.reads_unions:
             union_features, union_index = self.regions.unions(features, boxes, pairs)
             graph = replace(graph, union_features=union_features, union_index=union_index)
         return replace(graph, feature_maps=features) if self.head.reads_feature_maps else graph
+
+    def _objects(self, features: Features, boxes: list[Tensor]) -> list[Tensor]:
+        """Each image's (N, D) object features."""
+        if not features or self.regions is None:
+            return [own.new_zeros(own.shape[0], self._feature_dim) for own in boxes]
+        return list(self.regions.objects(features, boxes).split([own.shape[0] for own in boxes]))
+
+    def _sample(self, features: Features, nodes: list[Instances], number: int) -> tuple[Tensor, Tensor]:
+        """One image's training pairs and targets. Its context is what would be proposed, if anything would be."""
+        image, proposed = nodes[number], None
+        if self.proposer and self.sampler.context_pairs_per_image and self.proposer.applies_to(len(image)):
+            maps, boxes = {name: level[number, None] for name, level in features.items()}, image.proposal_boxes
+            candidates = all_pairs(len(image), boxes.device, self_pairs=self.sampler.self_relations)
+            # By appearance, where there is any: the edges must not give the labels away.
+            known = Instances(image.image_size, pred_boxes=boxes, **{} if maps else {"pred_classes": image.gt_classes})
+            with torch.no_grad(), torch.autocast(boxes.device.type, enabled=False):
+                proposed = self._proposed(known, self._objects(maps, [boxes.tensor])[0], candidates)
+        return self.sampler(image.gt_relations, image.gt_classes < self.num_classes, self.num_predicates, proposed)
+
+    def _proposed(self, nodes: Instances, objects: Tensor, pairs: Tensor) -> Tensor:
+        assert self.proposer is not None
+        graph = join_graphs([nodes.pred_boxes.tensor], [pairs], [nodes.image_size], 1)
+        graph = replace(graph, object_features=objects, labels=_field(nodes, "pred_classes", -1))
+        return self.proposer(graph, _field(nodes, "scores", 1.0))
 
     def _classification_losses(
         self, graph: GraphBatch, classes: Tensor, targets: Tensor
     ) -> tuple[HeadOutput, dict[str, Tensor]]:
         if not self._is_named:
             self.set_extra_classes(())
+        self._ask_by_default()
         graph = replace(graph, true_labels=classes, true_predicates=targets)
         output = self.head(graph)
         object_losses = [F.cross_entropy(logits.float(), classes, reduction="sum") for logits in output.object_logits]
@@ -241,6 +311,11 @@ class RelationBranch(nn.Module):
             "loss_object": torch.stack(object_losses).sum() / max(len(classes), 1),
             "loss_predicate": torch.stack(predicate_losses).sum(),
         }
+
+    def _ask_by_default(self) -> None:
+        # Not as the branch is built: the names' embeddings may be in weights that are loaded later.
+        if self.is_asked is None:
+            self.ask_for(self.default_predicates)
 
     def _biased(self, logits: Tensor, classes: Tensor, pairs: Tensor) -> Tensor:
         """Predicate logits in fp32, with the frequency bias where both ends have a class."""
@@ -283,24 +358,27 @@ class RelationBranch(nn.Module):
             results.append(result)
         return results
 
+    def adjusted(self, probabilities: Tensor) -> Tensor:
+        """The head's (E, P + 1) `probabilities` without background, and with 0 for predicates that are not asked for."""
+        return self.logit_adjustment(probabilities[:, :-1] * self.is_asked)
+
     def _rank(
         self, pairs: Tensor, probabilities: Tensor, object_scores: Tensor, features: Tensor | None = None
     ) -> Relations:
         """Each pair with its best predicate, the most confident triplet first."""
-        probabilities = self.logit_adjustment(probabilities[:, :-1])
-        scores, predicates = probabilities.max(dim=1)
+        probabilities = self.adjusted(probabilities)
+        scores, predicates = torch.where(self.is_asked, probabilities, -1).max(dim=1)
         relations = Relations(
             len(object_scores), pairs, predicates, scores, probabilities, features, vocabulary=self.vocabulary
         )
         return relations.select((scores * object_scores[pairs].prod(dim=1)).argsort(descending=True, stable=True))
 
 
-def read_branch_weights(path: str) -> dict[str, Tensor]:
-    """A safetensors file. "sgg_d2://" stands for the package."""
-    try:
-        return load_file(path.replace("sgg_d2://", f"{Path(__file__).parents[2]}/"))
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"RELATION_WEIGHTS: {path} can't be read as a safetensors file: {error}") from None
+def _annotated(nodes: list[Instances], kind: str, count: int, device: torch.device) -> Tensor:
+    """(B, count) the "objects" or "predicates" that each image's data set has names for."""
+    scopes = (image.gt_relations.scope for image in nodes)
+    masks = [np.ones(count, bool) if scope is None else getattr(scope, kind) for scope in scopes]
+    return torch.from_numpy(np.stack(masks)).to(device)
 
 
 def _field(nodes: Instances, name: str, default: float) -> Tensor:

@@ -25,6 +25,13 @@ def overlapping(pairs: Tensor, boxes: Tensor) -> Tensor:
     return pairs[overlaps | ~overlaps.any()]
 
 
+def are_among(pairs: Tensor, others: Tensor, count: int) -> Tensor:
+    """(E,) whether each of `pairs` is one of `others`. Both are among `count` nodes."""
+    table = torch.zeros(count, count, dtype=torch.bool, device=pairs.device)
+    table[others[:, 0], others[:, 1]] = True
+    return table[pairs[:, 0], pairs[:, 1]]
+
+
 def predicate_targets(relations: Relations, pairs: Tensor, num_predicates: int) -> Tensor:
     """(E, P + 1) a distribution for each pair: over its predicates by weight, or all on background.
 
@@ -67,24 +74,27 @@ class PairSampler:
             foreground_only=node.NODES == "proposals",
         )
 
-    def __call__(self, relations: Relations, foreground: Tensor, num_predicates: int) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, relations: Relations, foreground: Tensor, num_predicates: int, proposed: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """(E, 2) pairs and (E, P + 1) targets. A pair that is only context has a target of zeros.
 
         Args:
             foreground: (N,) true for the nodes that are real objects.
+            proposed: (K, 2) pairs to take the context from, until the graph has as many edges as at test time.
         """
         count, device = len(relations), relations.pairs.device
-        annotated = torch.zeros(count, count, dtype=torch.bool, device=device)
-        annotated[relations.pairs[:, 0], relations.pairs[:, 1]] = True
         pairs = all_pairs(count, device, self_pairs=self.self_relations)
         pairs = pairs[torch.randperm(len(pairs), device=device)]
-        is_positive = annotated[pairs[:, 0], pairs[:, 1]]
+        is_positive = are_among(pairs, relations.pairs, count)
         is_negative = ~is_positive & foreground[pairs].all(dim=1) if self.foreground_only else ~is_positive
 
         scored = is_positive & (is_positive.cumsum(0) <= int(self.pairs_per_image * self.positive_fraction))
         scored |= is_negative & (is_negative.cumsum(0) <= self.pairs_per_image - scored.sum())
-        num_scored = int(scored.sum())
-        pairs = pairs[(~scored).argsort(stable=True)[: max(num_scored, self.context_pairs_per_image)]]
+        num_scored, total, context = int(scored.sum()), self.context_pairs_per_image, pairs[~scored]
+        if proposed is not None:
+            total, context = len(proposed), context[are_among(context, proposed, count)]
+        pairs = torch.cat([pairs[scored], context[: max(total - num_scored, 0)]])
         targets = predicate_targets(relations, pairs, num_predicates)
         targets[num_scored:] = 0
         return pairs, targets

@@ -31,6 +31,7 @@ class DetectionRescorer(nn.Module):
         return [image[image.scores.argsort(descending=True, stable=True)] for image in detections]
 
     def losses(self, detections: list[Instances], targets: list[Instances]) -> dict[str, Tensor]:
+        detections = list(map(_in_scope, detections, targets))
         ranked = [image[image.scores.argsort(descending=True, stable=True)[:_RIVALS]] for image in detections]
         logits = torch.cat(list(map(self._logits, ranked)))
         is_first = torch.cat(list(map(_first_to_find, ranked, targets)))
@@ -43,8 +44,8 @@ class DetectionRescorer(nn.Module):
         overlap, is_same = pairwise_iou(boxes, boxes[rows]), classes[:, None] == classes[rows]
         covered, covering = pairwise_ioa(boxes[rows], boxes).T, pairwise_ioa(boxes, boxes[rows])
         own, rival = torch.broadcast_tensors(scores[:, None], scores[rows])
-        # A `TunedDetr` has two kinds of box, which earn different trust.
-        kind = image.from_cell if image.has("from_cell") else torch.zeros_like(scores)
+        # A `TunedDetr` has several kinds of box, which earn different trust. Another detector's are like its -1.
+        kind = image.origin if image.has("origin") else torch.full_like(scores, -1)
         kinds = torch.broadcast_tensors(kind[:, None], kind[rows])
         cues = torch.stack(
             [overlap, covered, covering, is_same, is_same * overlap, rival > own, rival, own, *kinds], dim=2
@@ -55,6 +56,13 @@ class DetectionRescorer(nn.Module):
         logits = scores.logit(1e-4)
         share = boxes.area().clamp(min=1) / (image.image_size[0] * image.image_size[1])
         return logits + self.to_shift(torch.column_stack([strongest, logits / 3, share.log() / 4, kind]))[:, 0].float()
+
+
+def _in_scope(image: Instances, target: Instances) -> Instances:
+    """A detection can be judged only if its class is one that the image's data set annotates."""
+    if (scope := target.gt_relations.scope) is None:
+        return image
+    return image[torch.from_numpy(scope.objects).to(image.pred_classes.device)[image.pred_classes]]
 
 
 def _first_to_find(ranked: Instances, target: Instances) -> Tensor:

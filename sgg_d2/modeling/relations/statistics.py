@@ -94,6 +94,8 @@ class LogitAdjustment(nn.Module):
             return probabilities
         # A predicate that training never saw has learnt nothing to amplify.
         counts = torch.where(self.counts > 0, self.counts, self.counts.max()) + 1
+        # One that is asked for by a new name counts as a middling one.
+        counts = torch.cat([counts, counts.median().expand(probabilities.shape[1] - len(counts))])
         adjusted = nn.functional.normalize(probabilities * counts**-self.strength, p=1, dim=1, eps=1e-30)
         adjusted = adjusted * probabilities.sum(dim=1, keepdim=True)
         # Predicates that don't exclude each other can sum to more than one.

@@ -1,11 +1,20 @@
 """Relation heads: each maps a batch of graphs to logits."""
 
-from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
+from .base import (
+    RELATION_HEAD_REGISTRY,
+    GraphBatch,
+    HeadOutput,
+    HeadSpec,
+    RelationHead,
+    build_relation_head,
+    reads_predicate_names,
+)
 from .contract import check_head
 from .experts import ExpertsHead
 from .frequency import FrequencyHead
 from .imp import IMPHead
 from .motifs import MotifsHead
+from .names import NamesHead
 from .pair_mlp import PairMLPHead
 from .schemata import SchemataHead
 
@@ -18,9 +27,11 @@ __all__ = [
     "HeadSpec",
     "IMPHead",
     "MotifsHead",
+    "NamesHead",
     "PairMLPHead",
     "RelationHead",
     "SchemataHead",
     "build_relation_head",
     "check_head",
+    "reads_predicate_names",
 ]

@@ -54,6 +54,8 @@ class GraphBatch:
         true_predicates: (E, P + 1) distributions, in training only; zeros for a pair with no loss.
             A relation that is only implied by its reverse sums to INVERSE_WEIGHT.
         folds: (N,) in training only, the part of the photographs that each object's is in, from 0 to 4.
+        annotated_classes, annotated_predicates: (N, C) and (E, P) masks of the names that each row's data set has,
+            in training on data sets with different vocabularies, for a head that `reads_predicate_names`.
     """
 
     object_features: Tensor
@@ -70,6 +72,8 @@ class GraphBatch:
     true_labels: Tensor | None = None
     true_predicates: Tensor | None = None
     folds: Tensor | None = None
+    annotated_classes: Tensor | None = None
+    annotated_predicates: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,8 @@ class RelationHead(nn.Module):
     reads_feature_maps: bool = False
     #: A head that reads known labels is shown some in training, and can learn without images.
     reads_labels: bool = False
+    #: Such a head can be asked for predicates that it never trained on: see `name_predicates`.
+    reads_predicate_names: bool = False
     #: False if the predicates need only labels and boxes. When all labels are given, the backbone then doesn't run.
     predicates_read_pixels: bool = True
     #: The frequency bias is added to this head's logits whatever the config says.
@@ -124,6 +130,9 @@ class RelationHead(nn.Module):
     def name_classes(self, trained: Sequence[str], extra: Sequence[str]) -> bool:
         """Called before training and testing. Return True to be given `extra` classes, as labels from C up."""
         return False
+
+    def name_predicates(self, trained: Sequence[str], extra: Sequence[str]) -> None:
+        """Called before training and testing. At test time, logits for the `extra` ones follow the trained ones'."""
 
     def forward(self, graph: GraphBatch) -> HeadOutput:
         raise NotImplementedError
@@ -154,3 +163,8 @@ def build_relation_head(cfg: CfgNode, spec: HeadSpec) -> RelationHead:
     except TypeError as error:
         raise InputError(f"MODEL.SCENE_GRAPH.{head_class.config_node} doesn't fit {name}: {error}") from None
     return head_class(spec, **options)
+
+
+def reads_predicate_names(cfg: CfgNode) -> bool:
+    name = cfg.MODEL.SCENE_GRAPH.HEAD
+    return name in RELATION_HEAD_REGISTRY and RELATION_HEAD_REGISTRY.get(name).reads_predicate_names

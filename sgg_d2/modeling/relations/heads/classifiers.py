@@ -10,24 +10,46 @@ from ....errors import InputError
 from ...hub import embed_names
 
 
-class NameSchemata(nn.Module):
-    """Stands in for the linear layer whose rows are the object schemata, background last.
+class NameEmbeddings(nn.Module):
+    """Text embeddings of `count` trained names, and of extra ones.
 
-    The training classes' embeddings are saved with the weights, so the encoder is loaded only for new names.
+    Those of the trained names are saved with the weights, so the encoder is loaded only for new names.
     """
 
     embeddings: Tensor
     extra_embeddings: Tensor
 
-    def __init__(self, *, encoder: str, text_dim: int, num_classes: int, width: int, noise: float) -> None:
+    def __init__(self, *, encoder: str, text_dim: int, count: int) -> None:
         super().__init__()
         self.encoder = encoder
+        self.register_buffer("embeddings", torch.zeros(count, text_dim))
+        self.register_buffer("extra_embeddings", torch.zeros(0, text_dim), persistent=False)
+
+    @property
+    def all_embeddings(self) -> Tensor:
+        return torch.cat([self.embeddings, self.extra_embeddings])
+
+    def name_classes(self, trained: Sequence[str], extra: Sequence[str]) -> None:
+        if blank := (~self.embeddings.any(dim=1)).nonzero()[:, 0].tolist():
+            self.embeddings[blank] = self._embed([trained[row] for row in blank])
+        self.extra_embeddings = self._embed(extra) if extra else self.embeddings[:0]
+
+    def _embed(self, names: Sequence[str]) -> Tensor:
+        embeddings = embed_names(self.encoder, names)
+        if embeddings.shape[1] != self.embeddings.shape[1]:
+            raise InputError(f"{self.encoder} needs the head's TEXT_DIM to be {embeddings.shape[1]}")
+        return embeddings.to(self.embeddings)
+
+
+class NameSchemata(NameEmbeddings):
+    """Stands in for the linear layer whose rows are the object schemata, background last."""
+
+    def __init__(self, *, encoder: str, text_dim: int, num_classes: int, width: int, noise: float) -> None:
+        super().__init__(encoder=encoder, text_dim=text_dim, count=num_classes)
         self.noise = noise
         self.out_features = num_classes + 1
         self.projection = nn.Linear(text_dim, width)
         self.background = nn.Parameter(torch.zeros(1, width))
-        self.register_buffer("embeddings", torch.zeros(num_classes, text_dim))
-        self.register_buffer("extra_embeddings", torch.zeros(0, text_dim), persistent=False)
 
     @property
     def weight(self) -> Tensor:
@@ -38,19 +60,8 @@ class NameSchemata(nn.Module):
 
     def lookup(self, labels: Tensor) -> Tensor:
         """The schema of each label, extra classes included."""
-        embeddings = torch.cat([self.embeddings, self.extra_embeddings])[labels]
+        embeddings = self.all_embeddings[labels]
         if self.training:
             # Blurring each name teaches the head what the names near it mean.
             embeddings = F.normalize(embeddings + self.noise * F.normalize(torch.randn_like(embeddings)))
         return self.projection(embeddings) * embeddings.shape[1] ** 0.5
-
-    def name_classes(self, trained: Sequence[str], extra: Sequence[str]) -> None:
-        if blank := (~self.embeddings.any(dim=1)).nonzero()[:, 0].tolist():
-            self.embeddings[blank] = self._embed([trained[row] for row in blank])
-        self.extra_embeddings = self._embed(extra) if extra else self.embeddings[:0]
-
-    def _embed(self, names: Sequence[str]) -> Tensor:
-        embeddings = embed_names(self.encoder, names)
-        if embeddings.shape[1] != self.embeddings.shape[1]:
-            raise InputError(f"{self.encoder} needs SCHEMATA.TEXT_DIM {embeddings.shape[1]}")
-        return embeddings.to(self.embeddings)

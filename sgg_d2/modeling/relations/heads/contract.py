@@ -27,6 +27,7 @@ def check_head(build: Callable[[HeadSpec], RelationHead], device: str = "cpu") -
         torch.manual_seed(0)
         head = build(_SPEC).to(device)
         head.name_classes([f"class {index}" for index in range(_SPEC.num_classes)], ())
+        head.name_predicates([f"predicate {index}" for index in range(_SPEC.num_predicates)], ())
         for sizes in ([4, 1, 0, 3], [1], [0]):
             graph = _random_graph(sizes, device)
             _check_output(head.eval()(graph), graph, f"for images of {sizes} objects")

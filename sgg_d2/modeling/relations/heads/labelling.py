@@ -41,14 +41,19 @@ class LabellingHead(RelationHead):
         self.context = _LabelContext(spec.num_classes, width)
 
     def label_objects(self, graph: GraphBatch, geometry: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Both steps' (N, C + 1) logits, and the (N,) labels to relate. `geometry` is each pair's."""
+        """Both steps' (N, C + 1) logits, and the (N,) labels to relate. `geometry` is each pair's.
+
+        At test time, an object whose label is given has logits of zero.
+        """
         if not self.training and (graph.labels >= 0).all():
             return [geometry.new_zeros(len(graph.labels), self.unknown + 1)] * 2, graph.labels
         by_appearance = self.object_classifier(graph.object_features) * graph.has_pixels
         by_context = self.context(self._labels(graph, by_appearance), geometry, graph.pairs)
         # The two learn apart. Trained together, appearance would fit the few photographs and leave context no say.
-        logits = by_appearance if self.training else by_appearance + self.context_weight * by_context
-        return [by_context, logits], self._labels(graph, logits)
+        if self.training:
+            return [by_context, by_appearance], self._labels(graph, by_appearance)
+        logits, is_open = by_appearance + self.context_weight * by_context, graph.labels[:, None] < 0
+        return [by_context * is_open, logits * is_open], self._labels(graph, logits)
 
     def _labels(self, graph: GraphBatch, logits: Tensor) -> Tensor:
         """Known or guessed labels. A triplet counts only if its labels are right, so training uses the true ones."""
