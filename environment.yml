@@ -3,9 +3,11 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.13
   - detectron2=0.6=cpu*
   # The OpenBLAS build: on AMD processors, MKL's matrix products run at a fraction of its speed.
   - pytorch=*=cpu_generic*
   - torchvision
+  # detectron2.model_zoo imports pkg_resources, which later releases lack.
+  - setuptools<82
   - pip

@@ -19,7 +19,7 @@ def compare_time(ours: Work, baseline: Work, repeats: int) -> dict[str, float]:
 
 def compare_memory(ours: Work, baseline: Work) -> dict[str, float]:
     """The peak of the tensors that each allocates. `speedup` is how many times smaller ours is."""
-    ours_mb, baseline_mb = _peak_megabytes(ours), _peak_megabytes(baseline)
+    ours_mb, baseline_mb = peak_megabytes(ours), peak_megabytes(baseline)
     return {"speedup": baseline_mb / ours_mb, "ours_mb": ours_mb, "baseline_mb": baseline_mb}
 
 
@@ -31,7 +31,8 @@ def _seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
-def _peak_megabytes(work: Work) -> float:
+def peak_megabytes(work: Work) -> float:
+    """The most that its tensors hold at once, on any device."""
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         work()
     assert profile.kineto_results is not None

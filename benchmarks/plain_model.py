@@ -83,6 +83,7 @@ def plain_copy(model: Any, backbone_name: str) -> Any:
         FeatureCache(max_bytes=0),
         "fp32",
     )
+    stage.proposer = None
     stage.regions, stage.head = _PlainRegions(stage.regions, pooler), _PlainHead(stage.head)
     if hasattr(plain.roi_heads, "box_head"):
         plain.roi_heads.box_pooler, plain.roi_heads.box_head = pooler, _channels_first(plain.roi_heads.box_head)

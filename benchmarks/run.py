@@ -5,7 +5,8 @@ import argparse
 import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ from detectron2.modeling import build_model
 from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
-from measure import Work, compare_memory, compare_time
+from measure import Work, compare_memory, compare_time, peak_megabytes
 from PIL import Image
 from plain_model import plain_copy
 from tabulate import tabulate
@@ -31,9 +32,8 @@ from sgg_d2.data import SceneGraphMapper
 from sgg_d2.engine import load_config
 from sgg_d2.engine.training.optimizer import build_optimizer
 from sgg_d2.engine.training.step import TrainingStep
+from sgg_d2.errors import MAX_OBJECTS_PER_IMAGE
 from sgg_d2.evaluation import Scorer
-from sgg_d2.modeling.backbone import FeatureCache
-from sgg_d2.modeling.meta_arch.precision import resolve_precision
 from sgg_d2.structures import graph_from_instances
 
 # The sizes of VG150: its vocabulary, a typical image once resized, and that image's annotations.
@@ -64,6 +64,44 @@ def annotated_input() -> dict[str, Any]:
     return {"image": torch.randint(256, (3, *SIZE), dtype=torch.uint8), "instances": instances}
 
 
+def _scored_image(boxes: int) -> tuple[SceneGraph, SceneGraph]:
+    """A true graph, and an SGCls prediction for every pair that is right about half of the time."""
+    rng, pairs = np.random.default_rng(np.random.randint(2**31)), baseline.ordered_pairs(boxes).numpy()
+    rows = rng.integers(len(pairs), size=max(boxes // 2, 1))
+    truth = SceneGraph(
+        boxes=random_boxes(boxes).numpy(),
+        classes=rng.integers(150, size=boxes),
+        pairs=pairs[rows],
+        predicates=rng.integers(50, size=len(rows)),
+    )
+    logits = rng.normal(size=(len(pairs), 50)).astype(np.float32)
+    logits[rows, truth.predicates] += 4
+    probabilities = torch.from_numpy(logits).softmax(dim=1).numpy()
+    return truth, replace(
+        truth,
+        classes=np.where(rng.random(boxes) < 0.8, truth.classes, 0),
+        object_scores=rng.uniform(0.5, 1, boxes),
+        pairs=pairs,
+        predicates=probabilities.argmax(axis=1),
+        probabilities=probabilities,
+    )
+
+
+@contextmanager
+def _proposing(model: Any) -> Iterator[None]:
+    """As with PAIR_PROPOSAL.ABOVE_OBJECTS 0."""
+    proposer = model.relation_branch.proposer
+    usual, proposer.above_objects = proposer.above_objects, 0
+    yield
+    proposer.above_objects = usual
+
+
+def _relating(model: Any, features: Any, nodes: list[Instances], *_: Any) -> Work:
+    """From the feature map to a ranked graph."""
+    branch = model.eval().relation_branch
+    return torch.no_grad()(lambda: branch(features, [Instances(SIZE, pred_boxes=nodes[0].pred_boxes)]))
+
+
 @dataclass
 class Models:
     """A paper's config with seeded random weights, as we run it and as the baseline does."""
@@ -90,6 +128,12 @@ class Benchmark:
             graph = ours.batch(*self._stage_inputs(self.boxes))
         return self._same_outputs(*(torch.no_grad()(lambda head=stage.head: head(graph)) for stage in (ours, plain)))
 
+    def imp_head_proposed(self) -> Figures:
+        return self._proposed_against_every_pair(self._imp)
+
+    def schemata_head_proposed(self) -> Figures:
+        return self._proposed_against_every_pair(self._schemata)
+
     def imp_predict(self) -> Figures:
         return self._predict(self._imp)
 
@@ -97,26 +141,22 @@ class Benchmark:
         return self._predict(self._schemata)
 
     def evaluator(self) -> Figures:
-        truths, predictions = zip(*(self._scored_image() for _ in range(100)), strict=True)
-        seen = np.concatenate([truth.triples() for truth in truths[::2]])
-        seen_set = set(map(tuple, seen.tolist()))
+        return self._evaluate(TRUE_BOXES)
 
-        def ours() -> dict[str, float]:
-            scorer = Scorer(truths, VOCABULARY, seen)
-            for image, prediction in enumerate(predictions):
-                scorer.add(image, prediction)
-            return scorer.metrics()
-
-        found, expected = ours(), baseline.recalls(truths, predictions, seen_set)
-        figures = compare_time(ours, lambda: baseline.recalls(truths, predictions, seen_set), self.repeats)
-        return figures | {"max_difference": max(abs(found[name] - value) for name, value in expected.items())}
+    def evaluator_large(self) -> Figures:
+        return self._evaluate(self.boxes)
 
     def three_tasks(self) -> Figures:
-        return self._one_pass_against_three(self._imp.plain)
+        """What sharing one backbone pass gains by itself: both sides run our code."""
+        model, item, tasks = self._imp.ours.eval(), annotated_input(), ("predcls", "sgcls", "sgdet")
 
-    def three_tasks_own_code(self) -> Figures:
-        """What sharing the pass gains by itself: both sides run our code."""
-        return self._one_pass_against_three(self._imp.ours)
+        def run(passes: list[tuple[str, ...]]) -> None:
+            for model.tasks in passes:
+                model([item])
+
+        figures = compare_time(lambda: run([tasks]), lambda: run([(task,) for task in tasks]), self.repeats)
+        model.tasks = tasks
+        return figures
 
     def train_step(self) -> Figures:
         models, batch = self._imp, [annotated_input() for _ in range(2)]
@@ -131,12 +171,18 @@ class Benchmark:
         trained = [weights for weights in models.plain.parameters() if weights.requires_grad]
         plain_optimizer = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(trained, lr=0, weight_decay=0, fused=True)
         plain = SimpleTrainer(models.plain, batches, plain_optimizer)
-        # The warm-up step stands for the first epoch, which fills the feature cache.
         with EventStorage():
             return compare_time(ours.run_step, plain.run_step, self.repeats)
 
     def peak_memory(self) -> Figures:
         return compare_memory(*self._relation_stage(self._imp, 2 * self.boxes))
+
+    def crowded(self) -> Figures:
+        """Ten times the boxes under default settings, against the baseline's cost for as many pairs."""
+        model, count = self._imp.ours, min(10 * self.boxes, MAX_OBJECTS_PER_IMAGE)
+        ours, plain = _relating(model, *self._stage_inputs(count)), self._relation_stage(self._imp, self.boxes)[1]
+        figures, scale = compare_time(ours, plain, 1), count * (count - 1) / (self.boxes * (self.boxes - 1))
+        return {"speedup": figures["speedup"] * scale, "ours_s": figures["ours_s"], "ours_mb": peak_megabytes(ours)}
 
     @cached_property
     def _imp(self) -> Models:
@@ -155,10 +201,13 @@ class Benchmark:
             "MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0.0067 * (config != "imp_vgg16"),
             "MODEL.RPN.NMS_THRESH": 0.5,
             "TEST.DETECTIONS_PER_IMAGE": -1,
+            # Under 1% of VG150's images would fit in the cache.
+            "MODEL.FEATURE_CACHE.GIGABYTES": 0.0,
         }
         cfg = load_config(config, [word for setting in settings.items() for word in setting])
         set_vocabulary(cfg, VOCABULARY)
         model = build_model(cfg)
+        model.relation_branch.proposer.steps += 1000  # An untrained one would keep every pair.
         return Models(cfg, model, plain_copy(model, cfg.MODEL.TIMM.NAME))
 
     def _stage_inputs(self, count: int) -> tuple[Any, ...]:
@@ -172,6 +221,11 @@ class Benchmark:
         inputs = self._stage_inputs(count)
         stages = [model.eval().roi_heads.relation_branch for model in (models.ours, models.plain)]
         return [torch.no_grad()(lambda stage=stage: stage.head(stage.batch(*inputs))) for stage in stages]
+
+    def _proposed_against_every_pair(self, models: Models) -> Figures:
+        inputs = self._stage_inputs(self.boxes)
+        with _proposing(models.ours):
+            return compare_time(_relating(models.ours, *inputs), _relating(models.plain, *inputs), self.repeats)
 
     def _same_outputs(self, ours: Callable[[], Any], plain: Callable[[], Any]) -> Figures:
         difference = (ours().predicate_logits[-1] - plain().predicate_logits[-1]).abs().max().item()
@@ -187,49 +241,26 @@ class Benchmark:
             del item["instances"]
             found.append(len(graph_from_instances(model.eval()([item])[0]["instances"]).boxes))
 
-        models.ours.precision = "auto"
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, _proposing(models.ours):
             path = Path(folder, "photograph.jpg")
             Image.fromarray(np.random.randint(256, size=(24, 32, 3), dtype=np.uint8)).resize((1024, 768)).save(path)
             figures = compare_time(lambda: predict(models.ours), lambda: predict(models.plain), self.repeats)
-        precision, models.ours.precision = resolve_precision("auto", models.ours.device), "fp32"
-        return figures | {"precision": precision, "boxes": min(found)}
+        return figures | {"boxes": min(found)}
 
-    def _one_pass_against_three(self, other: Any) -> Figures:
-        ours, item, tasks = self._imp.ours.eval(), annotated_input(), ("predcls", "sgcls", "sgdet")
-        cache, ours.feature_cache = ours.feature_cache, FeatureCache(max_bytes=0)
+    def _evaluate(self, boxes: int) -> Figures:
+        truths, predictions = zip(*(_scored_image(boxes) for _ in range(100)), strict=True)
+        seen = np.concatenate([truth.triples() for truth in truths[::2]])
+        seen_set = set(map(tuple, seen.tolist()))
 
-        def run(model: Any, passes: list[tuple[str, ...]]) -> None:
-            for model.tasks in passes:
-                model.eval()([item])
+        def ours() -> dict[str, float]:
+            scorer = Scorer(truths, VOCABULARY, seen)
+            for image, prediction in enumerate(predictions):
+                scorer.add(image, prediction)
+            return scorer.metrics()
 
-        figures = compare_time(
-            lambda: run(ours, [tasks]), lambda: run(other, [(task,) for task in tasks]), self.repeats
-        )
-        ours.feature_cache, ours.tasks = cache, tasks
-        return figures
-
-    def _scored_image(self) -> tuple[SceneGraph, SceneGraph]:
-        """A true graph, and an SGCls prediction for every pair that is right about half of the time."""
-        rng, pairs = np.random.default_rng(np.random.randint(2**31)), baseline.ordered_pairs(self.boxes).numpy()
-        rows = rng.integers(len(pairs), size=max(self.boxes // 2, 1))
-        truth = SceneGraph(
-            boxes=random_boxes(self.boxes).numpy(),
-            classes=rng.integers(150, size=self.boxes),
-            pairs=pairs[rows],
-            predicates=rng.integers(50, size=len(rows)),
-        )
-        logits = rng.normal(size=(len(pairs), 50)).astype(np.float32)
-        logits[rows, truth.predicates] += 4
-        probabilities = torch.from_numpy(logits).softmax(dim=1).numpy()
-        return truth, replace(
-            truth,
-            classes=np.where(rng.random(self.boxes) < 0.8, truth.classes, 0),
-            object_scores=rng.uniform(0.5, 1, self.boxes),
-            pairs=pairs,
-            predicates=probabilities.argmax(axis=1),
-            probabilities=probabilities,
-        )
+        found, expected = ours(), baseline.recalls(truths, predictions, seen_set)
+        figures = compare_time(ours, lambda: baseline.recalls(truths, predictions, seen_set), self.repeats)
+        return figures | {"max_difference": max(abs(found[name] - value) for name, value in expected.items())}
 
 
 def main() -> None:

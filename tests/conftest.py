@@ -7,7 +7,7 @@ import pytest
 import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.logger import setup_logger
-from helpers import TINY, add_shapes, changed_copy, flat
+from helpers import GRAPH, TINY, add_shapes, changed_copy, flat, save_tiny_text_encoder
 
 from sgg_d2.cli import main
 from sgg_d2.data.shapes import write_scenes
@@ -82,3 +82,15 @@ def model_folder(tmp_path_factory, train_command):
     assert main(train_command(folder, **{"SOLVER.MAX_ITER": 30, "MODEL.SCENE_GRAPH.IMP.LABELS": True})) == 0
     reset_logging()
     return folder
+
+
+@pytest.fixture(scope="session")
+def text_encoder(tmp_path_factory):
+    return save_tiny_text_encoder(tmp_path_factory.mktemp("encoder"), ["left", "right", "of", "on", "above", "below"])
+
+
+@pytest.fixture(scope="session")
+def names_head(text_encoder):
+    """The settings of a small `NamesHead` that needs no download."""
+    options = {"TEXT_ENCODER": text_encoder, "TEXT_DIM": 32, "WIDTH": 32}
+    return {f"{GRAPH}.HEAD": "NamesHead"} | {f"{GRAPH}.NAMES.{key}": value for key, value in options.items()}

@@ -193,3 +193,21 @@ def folder_state(folder):
 def assert_refused(run, *words):
     assert (run.status, len(run.err.splitlines())) == (1, 1), run.err
     assert all(word in run.err for word in words), run.err
+
+
+def save_tiny_text_encoder(folder, words=()):
+    """A random BERT of 32 channels that knows `words`, and spells any other."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    letters = list("abcdefghijklmnopqrstuvwxyz0123456789")
+    tokens = dict.fromkeys(
+        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *letters, *(f"##{c}" for c in letters)]
+    )
+    BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = BertModel(BertConfig(vocab_size=len(tokens), **sizes))
+        model.embeddings.word_embeddings.weight.data *= 20
+    model.save_pretrained(folder)
+    return str(folder)

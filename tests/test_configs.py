@@ -68,6 +68,8 @@ def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monk
     cfg, data = load_config(name), {}
     if encoder := cfg.MODEL.SCENE_GRAPH.SCHEMATA.TEXT_ENCODER:
         needs_hub_model(encoder)
+    if cfg.MODEL.SCENE_GRAPH.HEAD == "NamesHead":
+        needs_hub_model(cfg.MODEL.SCENE_GRAPH.NAMES.TEXT_ENCODER)
     if tunes_detector(cfg):
         needs_hub_model(cfg.MODEL.SCENE_GRAPH.DETECTOR)
     if "byol" in name:
@@ -78,7 +80,7 @@ def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monk
     elif "vg150" in str(cfg.DATASETS.TRAIN):
         write_vg150(tmp_path / "vg", [vg_image(number) for number in range(14)] + [vg_image(20, 2)])
     else:
-        data = {"DATASETS.TRAIN": scenes, "DATASETS.TEST": f"{scenes}[:20%]"}
+        data = {"DATASETS.TRAIN": scenes, "DATASETS.TEST": f"{scenes}[:20%]", "DATASETS.IMAGE_FREE": []}
     if cfg.MODEL.SCENE_GRAPH.FREEZE_DETECTOR and cfg.MODEL.SCENE_GRAPH.DETECTOR == "rcnn":
         data |= {"MODEL.WEIGHTS": request.getfixturevalue("first_stage")}
     try:

@@ -13,7 +13,7 @@ from helpers import DEVICES, REFERENCE, random_boxes
 from torch import nn
 
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, check_head
-from sgg_d2.modeling.relations.heads import FrequencyHead, IMPHead, MotifsHead, PairMLPHead, SchemataHead
+from sgg_d2.modeling.relations.heads import FrequencyHead, IMPHead, MotifsHead, NamesHead, PairMLPHead, SchemataHead
 from sgg_d2.modeling.relations.heads.message_ops import Incidence
 from sgg_d2.modeling.relations.heads.schemata import correct_false_negatives
 
@@ -167,8 +167,8 @@ def test_schemata_trains_on_its_own_guesses_when_scheduled_sampling_is_off():
         partial(PairMLPHead, union_dim=4),
     ],
 )
-def test_every_head_keeps_the_contract(build, device):
-    check_head(build, device)
+def test_every_head_keeps_the_contract(build, device, text_encoder):
+    check_head(partial(build, text_encoder=text_encoder, text_dim=32) if build is NamesHead else build, device)
 
 
 class Faulty(FrequencyHead):

@@ -23,7 +23,7 @@ EVERYDAY |= dict.fromkeys(("water", "ocean", "lake", "river", "pool", "wave"), "
     "rock": "rock",
     "rocks": "rock",
 }
-PHOTOGRAPHS_OF_A_THING = 90
+PHOTOGRAPHS_OF_A_THING = 150
 VAGUE = {"animal", "body part", "clothing", "instrument", "other", "person", "place", "thing", "vehicle"}
 USES_OF_A_NOUN = 8
 PLAINER = {
@@ -62,7 +62,7 @@ def with_plain_forms(dataset: GraphDataset) -> GraphDataset:
 
 
 def load_with_nouns(path: Path) -> GraphDataset:
-    """A native file whose boxes each have a "noun". Every other image takes those for its vague classes, unless rare."""
+    """A native file whose boxes each have a "noun". In every other image, it replaces a vague class."""
     content = json.loads(path.read_text())
     numbers = {category["name"]: category["id"] for category in content["categories"]}
     vague, images = {numbers[name] for name in VAGUE}, {image["id"] for image in content["images"][::2]}

@@ -12,5 +12,5 @@ MODEL:
     ALIASES: [[bag, backpack, handbag], [ball, sports ball], [bike, bicycle], [hydrant, fire hydrant], [monitor, tv],
       [phone, cell phone], [plant, potted plant], [sofa, couch], [table, dining table]]
 INPUT:
-  MIN_SIZE_TRAIN: [384]
+  MIN_SIZE_TRAIN: [432]
   MIN_SIZE_TEST: 432

@@ -6,8 +6,10 @@ MODEL:
     # This run's relations are not kept.
     HEAD: FrequencyHead
 DATASETS:
-  # VRD's photographs have far more boxes, so they are met twice as often. A twentieth is left for validation.
-  TRAIN: ["output/starter_data/vrd.json[:95%]", "output/starter_data/vrd.json[:95%]",
-    output/starter_data/everyday_things.json]
+  # VRD's photographs have far more boxes, so they are met three times as often. A tenth is left for validation.
+  TRAIN: ["output/starter_data/vrd.json[:90%]", "output/starter_data/vrd.json[:90%]",
+    "output/starter_data/vrd.json[:90%]", output/starter_data/everyday_things.json]
+INPUT:
+  MIN_SIZE_TRAIN: [384, 432, 480]
 SOLVER:
-  MAX_ITER: 2400
+  MAX_ITER: 3600

@@ -21,7 +21,7 @@ class MatchedLoss:
         self._config.num_labels = num_classes
 
     def __call__(self, guesses: list[Guess], targets: list[Instances], is_taught: Tensor, copies: int = 1) -> Tensor:
-        """Each true box of the classes that the (C,) `is_taught` marks is matched to `copies` of its image's guesses."""
+        """Each true box of a class that (C,) `is_taught` marks is matched to `copies` of its image's guesses."""
         logits = torch.stack([_in_scope(own, image) for (own, _), image in zip(guesses, targets, strict=True)])
         fractions, labels = torch.stack([boxes for _, boxes in guesses]), []
         for image in targets:

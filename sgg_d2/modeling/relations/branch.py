@@ -145,7 +145,7 @@ class RelationBranch(nn.Module):
         self._is_named = True
 
     def ask_for(self, predicates: Sequence[str]) -> None:
-        """Predict only these, or with none, all that were trained. New names follow the trained ones in `vocabulary`."""
+        """Predict only these; with none, all that were trained. New names follow the trained ones in `vocabulary`."""
         trained = self.vocabulary.predicates[: self.num_predicates]
         extra = (Vocabulary(predicates=tuple(predicates)) - Vocabulary(predicates=trained)).predicates
         if extra and not self.head.reads_predicate_names:
@@ -359,7 +359,7 @@ class RelationBranch(nn.Module):
         return results
 
     def adjusted(self, probabilities: Tensor) -> Tensor:
-        """The head's (E, P + 1) `probabilities` without background, and with 0 for predicates that are not asked for."""
+        """The head's (E, P + 1) `probabilities` without background, and with 0 for predicates not asked for."""
         return self.logit_adjustment(probabilities[:, :-1] * self.is_asked)
 
     def _rank(
