@@ -222,7 +222,7 @@ def test_a_frozen_detector_stays_asleep_and_unchanged():
     before = copy.deepcopy(model.state_dict())
     model.load_state_dict(before)
     model.eval().train()
-    assert set(backward(model, [random_input(3)])) == {"loss_object", "loss_predicate"}
+    assert set(backward(model, [random_input(3)])) == {"loss_object", "loss_predicate", "loss_pairs"}
     changed = [key for key, value in model.state_dict().items() if not torch.equal(value, before[key])]
     assert [key for key in changed if "relation_branch" not in key] == []
     assert all("relation_branch" in name for name, parameter in model.named_parameters() if parameter.requires_grad)

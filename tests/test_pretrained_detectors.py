@@ -264,8 +264,8 @@ def test_padding_in_a_batch_changes_no_detection(detr):
     detector, items = model.proposal_generator, [random_input(2, size=size) for size in ((64, 96), (160, 64))]
     memories = [detector.encoder([item["image"]])["memory"] for item in items]
     maps = {"stage2": torch.randn(2, model.backbone.output_shape()["stage2"].channels, 20, 12)}
-    together = detector(memories, maps, [(64, 96), (160, 64)])[0][0]
-    (alone,), _ = detector(memories[:1], {"stage2": maps["stage2"][:1, :, :8]}, [(64, 96)])
+    together = detector(memories, [], maps, [(64, 96), (160, 64)])[0][0]
+    (alone,), _ = detector(memories[:1], [], {"stage2": maps["stage2"][:1, :, :8]}, [(64, 96)])
     torch.testing.assert_close(together.pred_boxes.tensor, alone.pred_boxes.tensor, atol=1e-3, rtol=0)
 
 

@@ -52,7 +52,9 @@ def add_image_root_argument(parser: argparse.ArgumentParser) -> None:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", metavar="DIR", help="a training output folder, or a checkpoint in one (default: the starter model)"
+        "--model",
+        metavar="DIR",
+        help="a training output folder, a checkpoint in one, or an exported file (default: the starter model)",
     )
     parser.add_argument(
         "--predicates",

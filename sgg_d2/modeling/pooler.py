@@ -35,7 +35,7 @@ class FastROIAlign(nn.Module):
     """What `ROIPooler` gives for ROIAlignV2 on one feature map, many times faster on a CPU, at any stride.
 
     A bin is a weighted sum of a few cells, which is what `embedding_bag` computes, vectorised over the
-    channels. The result is channels-last. GPUs and adaptive sampling (a ratio of 0) use torchvision's kernel.
+    channels. The result is channels-last. GPUs, exported files and adaptive sampling use torchvision's kernel.
     """
 
     def __init__(self, output_size: int, scale: float, sampling_ratio: int) -> None:
@@ -44,7 +44,7 @@ class FastROIAlign(nn.Module):
 
     def forward(self, x: list[Tensor], box_lists: list[Boxes]) -> Tensor:
         features, per_image = x[0].float(), [boxes.tensor for boxes in box_lists]
-        if features.device.type != "cpu" or not self._ratio:
+        if features.device.type != "cpu" or not self._ratio or torch.jit.is_tracing():
             return roi_align(features, per_image, self._bins, self._scale, self._ratio, aligned=True)
         _, channels, height, width = features.shape
         boxes = torch.cat(per_image) * self._scale - 0.5

@@ -75,7 +75,9 @@ class Relations:
     def __getitem__(self, item: int | slice | Sequence[int] | Tensor) -> "Relations":
         """The subgraph on the chosen instances. An edge is copied to every copy of its two ends."""
         device = self.pairs.device
-        chosen = torch.arange(len(self), device=device)[item].reshape(-1)
+        chosen = torch.arange(self.num_instances, device=device)[item].reshape(-1)
+        if torch.jit.is_tracing():
+            return self._among_distinct(chosen)
         copies = torch.bincount(chosen, minlength=len(self))
         first_copy = copies.cumsum(0) - copies
         end_copies = copies[self.pairs]
@@ -121,6 +123,14 @@ class Relations:
         columns["pairs"] = [part.pairs + offset for part, offset in zip(parts, offsets, strict=False)]
         joined = {name: torch.cat(column) for name, column in columns.items() if all(map(torch.is_tensor, column))}
         return cls(offsets[-1], **joined, vocabulary=parts[0].vocabulary, source=None, fold=0)
+
+    def _among_distinct(self, chosen: Tensor) -> "Relations":
+        """`self[chosen]` where no instance is chosen twice, by operators that ONNX has."""
+        new_numbers = torch.arange(chosen.shape[0])
+        numbers = torch.full_like(torch.arange(self.num_instances), -1).scatter(0, chosen, new_numbers)
+        result = self.select((numbers[self.pairs[:, 0]] >= 0) & (numbers[self.pairs[:, 1]] >= 0))
+        result.num_instances, result.pairs = chosen.shape[0], numbers[result.pairs]
+        return result
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Relations":
         result = copy.copy(self)

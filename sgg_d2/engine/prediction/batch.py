@@ -16,17 +16,15 @@ from ...evaluation.matching import TOP_K, all_triplets, best_triplets
 from ...evaluation.support import is_support_vocabulary, support_graph
 from ...structures import NamedGraph
 from ...visualization import fit_for_drawing
-from ..origin import origin_of
 from ..output_folder import OutputFolder
 from ..picture_folder import GALLERY_FILE, PictureFolder, adopt_earlier_output
+from .base import BasePredictor
 from .box_file import BoxFile
-from .predictor import Predictor
 from .sources import Source, iterate_sources
 
 PREDICTIONS_FILE = "predictions.jsonl"
 #: The records of a run that was stopped.
 UNFINISHED_FILE = "predictions.unfinished.jsonl"
-_GPU_BATCH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,15 +47,15 @@ class _Loaded:
 
 
 def predict_files(
-    predictor: Predictor, files: Sequence[Path], options: Options
-) -> Generator[NamedGraph | InputError, None, None]:
+    predictor: BasePredictor, files: Sequence[Path], options: Options
+) -> Generator[NamedGraph | InputError]:
     """Yield each image's triplets to show, or why it failed. The records replace an earlier run's once all are done."""
     protected = [*files, *filter(None, [options.boxes])]
     outputs = {(options.output / name).resolve() for name in (PREDICTIONS_FILE, GALLERY_FILE)}
     if clash := outputs & {path.resolve() for path in protected}:
         raise InputError(f"{clash.pop()} is an input and would be overwritten; choose another --output")
     boxes = BoxFile(options.boxes, predictor.vocabulary, files) if options.boxes else None
-    if boxes is None and not predictor.model.box_source.needs_only_pixels:
+    if boxes is None and predictor.needs_boxes:
         raise InputError("this model has no detector, so it must be given boxes: pass --boxes FILE")
 
     with OutputFolder(options.output) as folder, ExitStack() as files_open:
@@ -90,7 +88,7 @@ def predict_files(
         if has_failures and (folder.path / PREDICTIONS_FILE).exists():
             folder.set_aside(PREDICTIONS_FILE, "may hold images that failed this time")
         folder.remove(UNFINISHED_FILE)
-        folder.note_origin(PREDICTIONS_FILE, origin_of(predictor.cfg) | {"options": asdict(options)})
+        folder.note_origin(PREDICTIONS_FILE, predictor.origin() | {"options": asdict(options)})
         if pictures:
             pictures.write_gallery()
 
@@ -102,7 +100,7 @@ def _keep_unfinished(folder: OutputFolder, records: TextIO, scratch: Path) -> No
 
 
 def _predictions(
-    predictor: Predictor, files: Sequence[Path], boxes: BoxFile | None, options: Options
+    predictor: BasePredictor, files: Sequence[Path], boxes: BoxFile | None, options: Options
 ) -> Iterator[tuple[_Loaded, NamedGraph] | InputError]:
     def load(number: int, source: Source) -> _Loaded:
         pixels, size = source.read(predictor.short_side)
@@ -112,9 +110,8 @@ def _predictions(
         return _Loaded(source, item, fit_for_drawing(pixels) if options.pictures else None)
 
     sources = iterate_sources(files, options.frames_per_second)
-    batch_size = _GPU_BATCH if predictor.model.device.type == "cuda" else 1
     with ThreadPoolExecutor(2) as pool:
-        for futures in _ahead((pool.submit(load, *numbered) for numbered in enumerate(sources)), batch_size):
+        for futures in _ahead((pool.submit(load, *numbered) for numbered in enumerate(sources)), predictor.batch_size):
             batch = []
             for future in futures:
                 try:
@@ -148,12 +145,11 @@ def _for_file(result: NamedGraph, options: Options) -> NamedGraph:
     return replace(result, graph=graph.select_relations(graph.triplet_scores() >= (options.threshold or 0)))
 
 
-def _for_showing(result: NamedGraph, options: Options, predictor: Predictor) -> NamedGraph:
+def _for_showing(result: NamedGraph, options: Options, predictor: BasePredictor) -> NamedGraph:
     if is_support_vocabulary(result.vocabulary):
         return replace(result, graph=support_graph(result.graph, result.vocabulary))
-    test = predictor.cfg.TEST
     # Someone who asks for the top 20 wants 20.
-    threshold = test.SHOW_THRESHOLD if options.top_k is None else 0.0
+    threshold = predictor.show_threshold if options.top_k is None else 0.0
     return result.confident(
-        options.top_k or test.SHOW_TOP_K, threshold if options.threshold is None else options.threshold
+        options.top_k or predictor.show_top_k, threshold if options.threshold is None else options.threshold
     )

@@ -133,8 +133,8 @@ class TimmBackbone(Backbone):
             images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
         images = images[:, self._channel_order] * self.scale + self.shift
         # A panorama can be resized to less than one feature cell across.
-        lacking = [max(self._smallest_side - side, 0) for side in images.shape[-2:]]
-        if any(lacking):
+        lacking = [(side < self._smallest_side) * (self._smallest_side - side) for side in images.shape[-2:]]
+        if any(lacking) or torch.jit.is_tracing():
             images = nn.functional.pad(images, (0, lacking[1], 0, lacking[0]))
         # Attention in bf16 is several times slower than in fp32 with OpenBLAS.
         in_fp32 = self._is_transformer and images.device.type == "cpu"

@@ -34,6 +34,7 @@ class WinogradConv2d(nn.Conv2d):
 
     def forward(self, images: Tensor) -> Tensor:
         plain = images.device.type != "cpu" or images.dtype != torch.float32 or torch.is_autocast_enabled("cpu")
+        plain = plain or torch.jit.is_tracing()
         if plain or images.requires_grad or self.weight.requires_grad or images[0, 0].numel() < _MIN_PIXELS:
             return super().forward(images)
         count, channels, height, width = images.shape

@@ -34,6 +34,6 @@ class CellDetector(nn.Module):
         states = self.norm(maps[0].flatten(1).T)
         with torch.autocast(cells.device.type, enabled=False):
             shifts, log_sizes = self.box_predictor(states.float()).chunk(2, dim=1)
-        places = torch.cartesian_prod(*(torch.arange(side, device=cells.device) for side in cells.shape[:2])).flip(1)
+        places = torch.ones_like(cells[..., 0]).nonzero().flip(1)
         sizes = 2 * log_sizes.clamp(-_MAX_LOG_SIZE, _MAX_LOG_SIZE).exp()
         return self.classifier(states).float(), torch.cat([places + 0.5 + shifts * sizes / 2, sizes], dim=1)

@@ -52,15 +52,20 @@ class DetrQueries(nn.Module):
 
 def decode(transformer: Any, queries: nn.Embedding, tokens: list[Tensor], positions: list[Tensor]) -> Tensor:
     """A DETR decoder's (B, Q, D) states in fp32, for each image's (any, D) `tokens` and their `positions`."""
-    is_real = pad_sequence([torch.ones_like(image[:, 0], dtype=torch.bool) for image in tokens], batch_first=True)
-    codes = queries.weight.expand(len(tokens), -1, -1)
+    codes, is_real = queries.weight.expand(len(tokens), -1, -1), None
+    if len({len(image) for image in tokens}) > 1:
+        is_real = _batched([torch.ones_like(image[:, 0], dtype=torch.bool) for image in tokens])
     return transformer(
         inputs_embeds=torch.zeros_like(codes),
         object_queries_position_embeddings=codes,
-        encoder_hidden_states=pad_sequence(tokens, batch_first=True),
-        spatial_position_embeddings=pad_sequence(positions, batch_first=True),
-        encoder_attention_mask=is_real if len({image.shape[0] for image in tokens}) > 1 else None,
+        encoder_hidden_states=_batched(tokens),
+        spatial_position_embeddings=_batched(positions),
+        encoder_attention_mask=is_real,
     ).last_hidden_state.float()
+
+
+def _batched(images: list[Tensor]) -> Tensor:
+    return pad_sequence(images, batch_first=True) if len(images) > 1 else images[0][None]
 
 
 def silent_layer(inputs: int, outputs: int, *, dropout: float) -> nn.Sequential:

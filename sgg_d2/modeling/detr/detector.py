@@ -80,6 +80,7 @@ class TunedDetr(nn.Module):
         )
         self.pooler = FastROIAlign(1, 1 / feature_shape.stride, 3)
         self.in_feature, self._stride = in_feature, feature_shape.stride
+        self._channels = channels
         self.score_threshold, self.nms_threshold = score_threshold, nms_threshold
         self.limit = math.ceil(limit / (len(self.to_classes) + bool(self.known))) if limit >= 0 else None
         self._loss = MatchedLoss(model, count)
@@ -105,7 +106,7 @@ class TunedDetr(nn.Module):
         sources = [-1] * len(names)
         if node.PRETRAINED or node.KEEP_KNOWN:
             sources = match_names(by_alias(names, labels, aliases), labels).tolist()
-            logger.info(f"{sum(row >= 0 for row in sources)} of {len(names)} classes are the detector's own")
+            logger.info(f"{sum(row >= 0 for row in sources)} of {len(names)} classes start from the detector's own")
         known_classes = match_names(by_alias(labels, names, aliases), names).tolist()
         in_feature = cfg.MODEL.ROI_HEADS.IN_FEATURES[-1]
         return {
@@ -157,8 +158,8 @@ class TunedDetr(nn.Module):
         """
         maps = features[self.in_feature].permute(0, 2, 3, 1).float()
         cells = [
-            F.layer_norm(image[: -(-height // self._stride), : -(-width // self._stride)], maps.shape[3:])
-            for image, (height, width) in zip(maps, image_sizes, strict=True)
+            F.layer_norm(image[: self._cells_in(size[0]), : self._cells_in(size[1])], [self._channels])
+            for image, size in zip(maps, image_sizes, strict=True)
         ]
         logits, fractions = self.queries(memories, [self.encoder.positions(memory)[0] for memory in memories], cells)
         found, guesses = [], []
@@ -171,13 +172,16 @@ class TunedDetr(nn.Module):
             parts = [self._detections(*guess, size, kind) for kind, guess in enumerate(guesses[-1])]
             if self.known is not None:
                 parts.append(self._detections(*self.known.as_guess(known[image]), size, _KNOWN))
-            found.append(Instances.cat(parts))
+            found.append(_joined(parts))
         return found, {} if targets is None else self._losses(guesses, targets)
+
+    def _cells_in(self, pixels: int) -> int:
+        return (pixels + self._stride - 1) // self._stride
 
     def _with_appearance(self, guess: Guess, kind: int, cells: Tensor, size: tuple[int, int]) -> Guess:
         logits, fractions = guess
         pooled = self.pooler([cells.permute(2, 0, 1)[None]], [_in_pixels(fractions, size)]).flatten(1)
-        logits = logits + self.to_classes[kind](F.layer_norm(pooled, pooled.shape[1:])).float()
+        logits = logits + self.to_classes[kind](F.layer_norm(pooled, [self._channels])).float()
         return logits.masked_fill(~F.pad(self.is_taught, (0, 1), value=True), NEVER), fractions
 
     @torch.no_grad()
@@ -201,6 +205,12 @@ class TunedDetr(nn.Module):
             ]
             losses["loss_cells"] = torch.stack(each).mean()
         return losses
+
+
+def _joined(parts: list[Instances]) -> Instances:
+    """`Instances.cat`, which can't compare traced sizes."""
+    fields = {name: torch.cat([part.get(name) for part in parts]) for name in ("pred_classes", "scores", "origin")}
+    return Instances(parts[0].image_size, pred_boxes=Boxes.cat([part.pred_boxes for part in parts]), **fields)
 
 
 def _in_pixels(fractions: Tensor, size: tuple[int, int]) -> Boxes:

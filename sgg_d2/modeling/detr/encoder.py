@@ -36,14 +36,18 @@ class FrozenDetrEncoder(nn.Module):
         pixels = (torch.stack(images).to(self.mean.device)[:, self._channel_order] - self.mean) / self.std
         levels = self.backbone(pixels.contiguous(memory_format=torch.channels_last))
         maps = self.projection(getattr(levels, "feature_maps", levels)[-1])
-        tokens = self.transformer(inputs_embeds=maps.flatten(2).mT, spatial_position_embeddings=self.positions(maps))
-        return {"memory": tokens.last_hidden_state.mT.unflatten(2, maps.shape[2:])}
+        tokens = self.transformer(
+            inputs_embeds=maps.flatten(2).transpose(1, 2), spatial_position_embeddings=self.positions(maps)
+        )
+        return {"memory": tokens.last_hidden_state.transpose(1, 2).reshape(maps.shape)}
 
     def positions(self, maps: Tensor) -> Tensor:
         """(B, h × w, D) the position code of each cell of (B, D, h, w) `maps`."""
         mask = torch.ones_like(maps[:, 0], dtype=torch.bool)
         return (
-            self.position_embedding(shape=maps.shape, device=maps.device, dtype=torch.float32, mask=mask).flatten(2).mT
+            self.position_embedding(shape=maps.shape, device=maps.device, dtype=torch.float32, mask=mask)
+            .flatten(2)
+            .transpose(1, 2)
         )
 
 

@@ -7,6 +7,8 @@ from detectron2.structures import Instances
 from torch import Tensor
 from torchvision.ops import box_convert
 
+from ..tracing import size_tensor
+
 #: (Q, C + 1) logits, and (Q, 4) centres and sizes as fractions of the image.
 Guess = tuple[Tensor, Tensor]
 #: The logit of a class that is ruled out.
@@ -34,7 +36,7 @@ class MatchedLoss:
 
 def frame(size: tuple[int, int], like: Tensor) -> Tensor:
     """Width, height, width, height."""
-    return like.new_tensor(size[::-1] * 2)
+    return size_tensor(size).to(like).flip(0).repeat(2)
 
 
 def _in_scope(logits: Tensor, target: Instances) -> Tensor:

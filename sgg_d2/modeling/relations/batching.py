@@ -1,24 +1,25 @@
 """Joining images' nodes and pairs into the one graph that a head reads."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from ..tracing import size_tensor
 from .heads import GraphBatch
 
 
 def join_graphs(boxes: list[Tensor], pairs: list[Tensor], image_sizes: list[tuple[int, int]], dim: int) -> GraphBatch:
     """The batch of each image's (N, 4) `boxes` and (E, 2) `pairs`, with no label and `dim` features of zero."""
     device = boxes[0].device
-    counts = torch.tensor([len(image) for image in boxes])
-    image_index = torch.repeat_interleave(counts).to(device)
-    offsets = (counts.cumsum(0) - counts).tolist()
+    image_index = torch.cat([torch.full_like(own[:, 0], image, dtype=torch.int64) for image, own in enumerate(boxes)])
+    offsets = accumulate((own.shape[0] for own in boxes[:-1]), initial=0)
     return _blank_graph(
         torch.cat(boxes),
         torch.cat([image_pairs + offset for image_pairs, offset in zip(pairs, offsets, strict=True)]),
         image_index,
-        torch.tensor(image_sizes, device=device)[image_index],
+        torch.stack(list(map(size_tensor, image_sizes))).to(device)[image_index],
         dim,
     )
 
@@ -33,9 +34,9 @@ def isolated_pairs(labels: Tensor, dim: int) -> GraphBatch:
 
 def _blank_graph(boxes: Tensor, pairs: Tensor, image_index: Tensor, image_sizes: Tensor, dim: int) -> GraphBatch:
     return GraphBatch(
-        object_features=boxes.new_zeros(len(boxes), dim),
+        object_features=boxes.new_zeros(boxes.shape[0], dim),
         union_features=boxes.new_zeros(1, dim),
-        union_index=pairs.new_zeros(len(pairs)),
+        union_index=pairs.new_zeros(pairs.shape[0]),
         pairs=pairs,
         boxes=boxes,
         image_index=image_index,

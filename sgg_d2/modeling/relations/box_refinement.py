@@ -49,5 +49,5 @@ class BoxRefinement:
         return self.loss_weight * total / (max(len(classes), 1) * chosen.shape[1])
 
     def apply(self, deltas: Tensor, boxes: Tensor, classes: Tensor) -> Tensor:
-        rows = torch.arange(len(boxes), device=boxes.device)
-        return self.transform.apply_deltas(deltas.unflatten(1, (-1, 4))[rows, classes], boxes)
+        rows = torch.arange(boxes.shape[0], device=boxes.device)
+        return self.transform.apply_deltas(deltas.view(-1, deltas.shape[1] // 4, 4)[rows, classes], boxes)

@@ -215,7 +215,7 @@ class RelationBranch(nn.Module):
         if require_overlap:
             candidates = list(map(overlapping, candidates, boxes))
         objects, graph, output = self._objects(features, boxes), None, None
-        is_proposing = self.proposer is not None and any(map(self.proposer.applies_to, map(len, boxes)))
+        is_proposing = self.proposer is not None and any(self.proposer.applies_to(len(own)) for own in boxes)
         for nodes in labellings:
             given = torch.cat([_field(image, "pred_classes", -1) for image in nodes])
             if not features and (given < 0).any():
@@ -273,7 +273,8 @@ class RelationBranch(nn.Module):
         """Each image's (N, D) object features."""
         if not features or self.regions is None:
             return [own.new_zeros(own.shape[0], self._feature_dim) for own in boxes]
-        return list(self.regions.objects(features, boxes).split([own.shape[0] for own in boxes]))
+        objects = self.regions.objects(features, boxes)
+        return list(objects.split(list(map(len, boxes)))) if len(boxes) > 1 else [objects]
 
     def _sample(self, features: Features, nodes: list[Instances], number: int) -> tuple[Tensor, Tensor]:
         """One image's training pairs and targets. Its context is what would be proposed, if anything would be."""
@@ -347,7 +348,8 @@ class RelationBranch(nn.Module):
 
         results, rows, edges = [], slice(0, 0), slice(0, 0)
         for image, image_pairs in zip(nodes, pairs, strict=True):
-            rows, edges = slice(rows.stop, rows.stop + len(image)), slice(edges.stop, edges.stop + len(image_pairs))
+            count = image.pred_boxes.tensor.shape[0]
+            rows, edges = slice(rows.stop, rows.stop + count), slice(edges.stop, edges.stop + image_pairs.shape[0])
             result = Instances(
                 image.image_size, pred_boxes=Boxes(boxes[rows].clone()), pred_classes=classes[rows], scores=scores[rows]
             )
@@ -369,7 +371,7 @@ class RelationBranch(nn.Module):
         probabilities = self.adjusted(probabilities)
         scores, predicates = torch.where(self.is_asked, probabilities, -1).max(dim=1)
         relations = Relations(
-            len(object_scores), pairs, predicates, scores, probabilities, features, vocabulary=self.vocabulary
+            object_scores.shape[0], pairs, predicates, scores, probabilities, features, vocabulary=self.vocabulary
         )
         return relations.select((scores * object_scores[pairs].prod(dim=1)).argsort(descending=True, stable=True))
 
@@ -382,4 +384,6 @@ def _annotated(nodes: list[Instances], kind: str, count: int, device: torch.devi
 
 
 def _field(nodes: Instances, name: str, default: float) -> Tensor:
-    return nodes.get(name) if nodes.has(name) else torch.full((len(nodes),), default, device=nodes.pred_boxes.device)
+    if nodes.has(name):
+        return nodes.get(name)
+    return torch.full_like(nodes.pred_boxes.tensor[:, 0], default, dtype=torch.tensor(default).dtype)

@@ -11,11 +11,9 @@ from ...structures import Relations
 
 def all_pairs(count: int, device: torch.device, *, self_pairs: bool = False) -> Tensor:
     """(E, 2) every ordered pair of distinct nodes, and with `self_pairs` each node with itself."""
-    subjects = torch.arange(count, device=device)[:, None]
-    objects = torch.arange(count if self_pairs else max(count - 1, 0), device=device)
-    if not self_pairs:
-        objects = objects + (objects >= subjects)
-    return torch.stack(torch.broadcast_tensors(subjects, objects), dim=2).view(-1, 2)
+    nodes = torch.arange(count, device=device)
+    is_distinct = nodes[:, None] != nodes
+    return (torch.ones_like(is_distinct) if self_pairs else is_distinct).nonzero()
 
 
 def overlapping(pairs: Tensor, boxes: Tensor) -> Tensor:

@@ -51,8 +51,9 @@ class PairProposer(nn.Module):
         return bool(self.steps >= _FIRST_USEFUL_STEP)
 
     def applies_to(self, count: int) -> bool:
-        """Whether it would leave out any pair of an image with `count` objects."""
-        return count > self.above_objects and count * (count - 1) > self.pairs and self.is_trained
+        """Whether it may leave out any pair of an image with `count` objects."""
+        is_crowded = count > self.above_objects and count * (count - 1) > self.pairs
+        return (is_crowded or torch.jit.is_tracing()) and self.is_trained
 
     def forward(self, graph: GraphBatch, scores: Tensor) -> Tensor:
         """The (K, 2) best of one image's `pairs`, in their order. `scores` are the (N,) objects'."""

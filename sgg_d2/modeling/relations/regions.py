@@ -14,6 +14,7 @@ from ..pooler import build_pooler
 
 # Boxes pooled at once at test time: few enough to bound memory, many enough to repay reading fc6's weights.
 _CHUNK = 1280
+_RANKS = 2**15
 
 
 def distinct_unions(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -22,13 +23,11 @@ def distinct_unions(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
     (i, j) and (j, i) share a union, and so do all pairs of a box with the boxes inside it.
     """
     # Each side of a union is a side of a box, so four ranks make an integer that names the union.
-    sides, order = boxes.sort(dim=0)
-    ranks = torch.searchsorted(sides.T.contiguous(), boxes.T.contiguous()).T[pairs]
+    sides, ranks = boxes.sort(dim=0).values, (boxes[:, None] > boxes).sum(dim=1)[pairs]
     ranks = torch.cat([ranks[..., :2].amin(dim=1), ranks[..., 2:].amax(dim=1)], dim=1)
-    base = max(len(order), 1)
-    places = base ** torch.arange(4, device=boxes.device)
+    places = torch.tensor([_RANKS**side for side in range(4)], device=boxes.device)
     keys, index = (ranks * places).sum(dim=1).unique(return_inverse=True)
-    return sides.gather(0, keys[:, None] // places % base), index
+    return sides.gather(0, keys[:, None] // places % _RANKS), index
 
 
 class RegionFeatures(nn.Module):
@@ -90,8 +89,8 @@ class RegionFeatures(nn.Module):
 
     def _embed(self, embedder: nn.Module, features: dict[str, Tensor], boxes: list[Tensor]) -> Tensor:
         maps = [features[name] for name in self.in_features]
-        if self.training:
-            # Sampling bounds the boxes, and the backward pass would keep every chunk anyway.
+        if self.training or torch.jit.is_tracing():
+            # Sampling bounds the boxes, and the backward pass would keep every chunk anyway. A trace can't loop.
             return embedder(self.pooler(maps, [Boxes(image_boxes) for image_boxes in boxes]))
         embedded = []
         for image, image_boxes in enumerate(boxes):

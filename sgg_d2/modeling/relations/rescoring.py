@@ -41,21 +41,26 @@ class DetectionRescorer(nn.Module):
     def _logits(self, image: Instances) -> Tensor:
         boxes, classes, scores = image.pred_boxes, image.pred_classes, image.scores.float()
         rows = scores.argsort(descending=True, stable=True)[:_RIVALS]
-        overlap, is_same = pairwise_iou(boxes, boxes[rows]), classes[:, None] == classes[rows]
+        overlap, is_same = pairwise_iou(boxes, boxes[rows]), (classes[:, None] == classes[rows]).float()
         covered, covering = pairwise_ioa(boxes[rows], boxes).T, pairwise_ioa(boxes, boxes[rows])
         own, rival = torch.broadcast_tensors(scores[:, None], scores[rows])
         # A `TunedDetr` has several kinds of box, which earn different trust. Another detector's are like its -1.
         kind = image.origin if image.has("origin") else torch.full_like(scores, -1)
         kinds = torch.broadcast_tensors(kind[:, None], kind[rows])
         cues = torch.stack(
-            [overlap, covered, covering, is_same, is_same * overlap, rival > own, rival, own, *kinds], dim=2
+            [overlap, covered, covering, is_same, is_same * overlap, (rival > own).float(), rival, own, *kinds], dim=2
         )
-        is_other = torch.arange(len(scores), device=scores.device)[:, None] != rows
+        is_other = torch.arange(scores.shape[0], device=scores.device)[:, None] != rows
         # A row of zeros stands for no rival.
         strongest = F.pad(self.from_rival(cues) * is_other[..., None], (0, 0, 0, 1)).amax(dim=1)
         logits = scores.logit(1e-4)
         share = boxes.area().clamp(min=1) / (image.image_size[0] * image.image_size[1])
-        return logits + self.to_shift(torch.column_stack([strongest, logits / 3, share.log() / 4, kind]))[:, 0].float()
+        return (
+            logits
+            + self.to_shift(torch.cat([strongest, torch.stack([logits / 3, share.log() / 4, kind], dim=1)], dim=1))[
+                :, 0
+            ].float()
+        )
 
 
 def _in_scope(image: Instances, target: Instances) -> Instances:

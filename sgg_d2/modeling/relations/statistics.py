@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
@@ -38,13 +39,27 @@ class FrequencyBias(nn.Module):
 
     def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
         """(E, P + 1) for (E,) subject and object classes."""
+        counts = (self._counts_by_table if torch.jit.is_tracing() else self._counts_by_search)(subjects, objects)
+        counts = torch.cat([counts[:, :-1], counts[:, -1:] + 1], dim=1)
+        return torch.log(counts / counts.sum(dim=1, keepdim=True) + 1e-3)
+
+    def _counts_by_search(self, subjects: Tensor, objects: Tensor) -> Tensor:
         wanted = self._cell(subjects[:, None], objects[:, None], torch.arange(self.shape[2], device=subjects.device))
         position = torch.searchsorted(self.cells, wanted)
         # One more entry, for the cells past the last one.
         is_stored = nn.functional.pad(self.cells, (0, 1), value=-1)[position] == wanted
-        counts = nn.functional.pad(self.counts, (0, 1))[position] * is_stored
-        counts[:, -1] += 1
-        return torch.log(counts / counts.sum(dim=1, keepdim=True) + 1e-3)
+        return nn.functional.pad(self.counts, (0, 1))[position] * is_stored
+
+    def _counts_by_table(self, subjects: Tensor, objects: Tensor) -> Tensor:
+        """ONNX can't search, so an exported file has a row for each class pair that was seen, and one of zeros."""
+        class_pairs, predicates = np.divmod(self.cells.numpy(), self.shape[2])
+        seen, rows = np.unique(class_pairs, return_inverse=True)
+        table, row_of = (
+            np.zeros((len(seen) + 1, self.shape[2]), "f4"),
+            np.full(self.shape[0] * self.shape[1], len(seen)),
+        )
+        table[rows, predicates], row_of[seen] = self.counts.numpy(), np.arange(len(seen))
+        return torch.from_numpy(table)[torch.from_numpy(row_of)[subjects * self.shape[1] + objects]]
 
     def _cell(self, subjects: Tensor, objects: Tensor, predicates: Tensor | int) -> Tensor:
         return (subjects * self.shape[1] + objects) * self.shape[2] + predicates

@@ -137,7 +137,7 @@ class DetectionRelationsMixin(RelationROIHeads):
     def _node_rows(self, image: Instances) -> Tensor:
         """(N,) true for the detections that become nodes."""
         rows = choose_nodes(image.pred_boxes, image.scores, self.node_nms_thresh, self.nodes_per_image, image.is_node)
-        return torch.zeros_like(image.is_node).index_fill_(0, rows, True)
+        return torch.zeros_like(image.pred_classes).scatter(0, rows, torch.ones_like(rows)) > 0
 
     def _detect_with_origins(
         self, features: Features, proposals: list[Instances]

@@ -18,7 +18,7 @@ def copy_from_nodes(instances: Instances, nodes: Instances, rows: Tensor) -> Ins
     """Give `instances` the results of `nodes`, which are its `rows`. The other instances are in no relation."""
     for name, value in nodes.get_fields().items():
         if isinstance(value, Relations):
-            instances.set(name, value.placed_at(rows, len(instances)))
+            instances.set(name, value.placed_at(rows, instances.scores.shape[0]))
         elif isinstance(value, StepResults):
             fields = {key: instances.get(key) for key in ("pred_boxes", "pred_classes", "scores")}
             steps = [copy_from_nodes(Instances(instances.image_size, **fields), step, rows) for step in value.steps]

@@ -28,10 +28,16 @@ class PairAppearance(nn.Module):
     def forward(self, graph: GraphBatch) -> tuple[Tensor, Tensor]:
         """(N, channels) for the objects, and (E, channels) for the pairs."""
         # With gradients, a backbone would carry what one expert learns to the others, and spoil their held-out folds.
-        maps, count = graph.feature_maps[self._level].detach(), len(graph.boxes)
-        boxes = torch.cat([graph.boxes, contact_boxes(graph.boxes, graph.pairs, margin=self._stride / 2)])
-        images, order = torch.cat([graph.image_index, graph.image_index[graph.pairs[:, 0]]]).sort(stable=True)
-        by_image = boxes[order].split(images.bincount(minlength=len(maps)).tolist())
-        pooled = self.centring(self.pooler([maps], list(map(Boxes, by_image))).flatten(1)[order.argsort()])
-        pooled = F.layer_norm(pooled, pooled.shape[1:]) * _FEATURE_SCALE
+        maps, contacts = (
+            graph.feature_maps[self._level].detach(),
+            contact_boxes(graph.boxes, graph.pairs, margin=self._stride / 2),
+        )
+        boxes, count = torch.cat([graph.boxes, contacts]), graph.boxes.shape[0]
+        if len(maps) == 1:
+            pooled = self.pooler([maps], [Boxes(boxes)])
+        else:
+            images, order = torch.cat([graph.image_index, graph.image_index[graph.pairs[:, 0]]]).sort(stable=True)
+            by_image = boxes[order].split(images.bincount(minlength=len(maps)).tolist())
+            pooled = self.pooler([maps], list(map(Boxes, by_image)))[order.argsort()]
+        pooled = F.layer_norm(self.centring(pooled[:, :, 0, 0]), [self.channels]) * _FEATURE_SCALE
         return pooled[:count], pooled[count:]

@@ -118,6 +118,8 @@ class RelationHead(nn.Module):
     reads_predicate_names: bool = False
     #: False if the predicates need only labels and boxes. When all labels are given, the backbone then doesn't run.
     predicates_read_pixels: bool = True
+    #: False if `forward` loops or branches on the data in Python, which an exported file couldn't follow.
+    is_traceable: bool = True
     #: The frequency bias is added to this head's logits whatever the config says.
     needs_frequency_bias: bool = False
     #: For fine-tuning: the tensors whose rows for the classes don't start at 0, with the number of rows before them.

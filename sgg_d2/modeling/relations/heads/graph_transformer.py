@@ -23,7 +23,7 @@ class Update(nn.Module):
 
     def forward(self, states: Tensor, messages: Tensor) -> Tensor:
         summed = states + messages
-        if self.training or len(summed) <= _CHUNK or summed.device.type != "cpu":
+        if self.training or len(summed) <= _CHUNK or summed.device.type != "cpu" or torch.jit.is_tracing():
             return self._refine(summed)
         return torch.cat([self._refine(rows) for rows in summed.tensor_split(len(summed) // _CHUNK + 1)])
 
@@ -62,7 +62,7 @@ class GraphTransformerLayer(nn.Module):
         on_node, on_value = self.node_attention.weight.chunk(2, dim=1)
         folded_weight = torch.cat([on_value @ self.w3.weight, on_value @ self.w4.weight])
         folded_bias = torch.cat([on_value @ self.w3.bias, on_value @ self.w4.bias])
-        logits = F.linear(edges, folded_weight, folded_bias).unflatten(1, (2, -1))
+        logits = F.linear(edges, folded_weight, folded_bias).view(-1, 2, self.node_attention.out_features)
         logits = logits + F.linear(nodes, on_node, self.node_attention.bias)[incidence.pairs]
         weights = incidence.softmax(F.leaky_relu(logits, SLOPE)).mean(dim=2)
         outgoing, incoming = incidence.sum(edges, weights).unbind(dim=1)

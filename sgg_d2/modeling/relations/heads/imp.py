@@ -11,7 +11,7 @@ from ...trained_switch import TrainedSwitch
 from ..geometry import PAIR_GEOMETRY_DIM, pair_geometry
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead
 from .centring import Centring
-from .message_ops import Incidence, weighted_ends
+from .message_ops import Incidence, incidence_of, weighted_ends
 
 
 @RELATION_HEAD_REGISTRY.register()
@@ -86,7 +86,7 @@ class IMPHead(RelationHead):
         if self.iterations:
             nodes = _first_state(self.node_gru, self._standardized(nodes))
             edges = _first_state(self.edge_gru, self._standardized(edges))
-        incidence = Incidence(graph.pairs, len(nodes))
+        incidence = incidence_of(graph.pairs, nodes)
         for _ in range(self.iterations):
             nodes, edges = self._iterate(nodes, edges, rows, incidence)
             rows = slice(None)
@@ -102,7 +102,7 @@ class IMPHead(RelationHead):
 
     def _standardized(self, vectors: Tensor) -> Tensor:
         """Unscaled, inputs grow until the GRUs saturate, and their outputs are too small for the classifiers."""
-        return F.layer_norm(vectors, vectors.shape[1:]) if self.normalize else vectors
+        return F.layer_norm(vectors, [int(vectors.shape[1])]) if self.normalize else vectors
 
     def _iterate(
         self, nodes: Tensor, edges: Tensor, rows: Tensor | slice, incidence: Incidence

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ..geometry import PAIR_GEOMETRY_DIM
 from .base import GraphBatch, HeadSpec, RelationHead
-from .message_ops import Incidence
+from .message_ops import incidence_of
 
 
 class _LabelContext(nn.Module):
@@ -20,7 +20,7 @@ class _LabelContext(nn.Module):
         self.classifier = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.2), nn.Linear(width, num_classes + 1))
 
     def forward(self, labels: Tensor, geometry: Tensor, pairs: Tensor) -> Tensor:
-        incidence = Incidence(pairs, len(labels))
+        incidence = incidence_of(pairs, labels)
         messages = self.to_message(self.from_neighbour(labels)[pairs[:, 1]] + self.from_geometry(geometry))
         weights = incidence.softmax(self.attention(messages)[:, None].expand(-1, 2, 1))[..., 0]
         # Only outgoing edges: an incoming one holds the object's own label.
@@ -46,7 +46,7 @@ class LabellingHead(RelationHead):
         At test time, an object whose label is given has logits of zero.
         """
         if not self.training and (graph.labels >= 0).all():
-            return [geometry.new_zeros(len(graph.labels), self.unknown + 1)] * 2, graph.labels
+            return [geometry.new_zeros(graph.labels.shape[0], self.unknown + 1)] * 2, graph.labels
         by_appearance = self.object_classifier(graph.object_features) * graph.has_pixels
         by_context = self.context(self._labels(graph, by_appearance), geometry, graph.pairs)
         # The two learn apart. Trained together, appearance would fit the few photographs and leave context no say.

@@ -7,6 +7,8 @@ from torch.nn import functional as F
 
 def weighted_ends(nodes: Tensor, pairs: Tensor, weights: Tensor) -> Tensor:
     """(E, D) for each pair, the sum of its two ends' (N, D) vectors by the (E, 2) weights."""
+    if torch.jit.is_tracing():
+        return nodes[pairs[:, 0]] * weights[:, :1] + nodes[pairs[:, 1]] * weights[:, 1:]
     summed = F.embedding_bag(pairs, nodes.float(), per_sample_weights=weights.float(), mode="sum")
     return summed.to(nodes.dtype)
 
@@ -46,3 +48,31 @@ class Incidence:
         peaks = totals.scatter_reduce(0, index, flat.detach(), "amax", include_self=False)
         weights = (flat - peaks[self.groups]).exp()
         return (weights / totals.index_add(0, self.groups, weights)[self.groups]).view(logits.shape)
+
+
+class DenseIncidence(Incidence):
+    """The same with a (2, N, E) mask, since ONNX has no quick sums by group."""
+
+    def __init__(self, pairs: Tensor, num_nodes: int) -> None:
+        self.pairs, self.groups = pairs, (2 * pairs + torch.arange(2)).flatten()
+        self._mask = (pairs.T[:, None] == torch.arange(num_nodes)[:, None]).float()
+
+    def degree(self) -> Tensor:
+        return self._mask.sum(dim=2).T
+
+    def sum(self, edges: Tensor, weights: Tensor) -> Tensor:
+        return torch.stack([(self._mask[end] * weights[:, end]) @ edges for end in range(2)], dim=1)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        normalised = []
+        for end in range(2):
+            own, nodes = logits[:, end], self.pairs[:, end]
+            peaks = F.pad(own + (self._mask[end, ..., None] - 1) * 1e9, (0, 0, 0, 1), value=-1e9).amax(dim=1)
+            weights = (own - peaks[nodes]).exp()
+            normalised.append(weights / (self._mask[end] @ weights)[nodes])
+        return torch.stack(normalised, dim=1)
+
+
+def incidence_of(pairs: Tensor, nodes: Tensor) -> Incidence:
+    """For (E, 2) `pairs` among the N rows of `nodes`."""
+    return (DenseIncidence if torch.jit.is_tracing() else Incidence)(pairs, nodes.shape[0])

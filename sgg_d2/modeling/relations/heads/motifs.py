@@ -22,6 +22,7 @@ class MotifsHead(RelationHead):
     reads_unions = True
     reads_labels = True
     needs_frequency_bias = True
+    is_traceable = False
     leading_rows: ClassVar = {"label_embedding.weight": 1}
 
     def __init__(

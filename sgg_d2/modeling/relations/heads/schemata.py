@@ -13,7 +13,7 @@ from ..geometry import PAIR_GEOMETRY_DIM, box_offsets, pair_geometry
 from .base import RELATION_HEAD_REGISTRY, GraphBatch, HeadOutput, HeadSpec, RelationHead
 from .classifiers import NameSchemata
 from .graph_transformer import SLOPE, GraphTransformerLayer, Update
-from .message_ops import Incidence
+from .message_ops import incidence_of
 
 
 @RELATION_HEAD_REGISTRY.register()
@@ -110,7 +110,7 @@ class SchemataHead(RelationHead):
 
     def assimilate(self, objects: Tensor, predicates: Tensor, graph: GraphBatch) -> HeadOutput:
         """Run every pass on the encoded (N, width) `objects` and (E, width) `predicates`."""
-        incidence = Incidence(graph.pairs, len(objects))
+        incidence = incidence_of(graph.pairs, objects)
         labels = graph.labels
         if self.training and not graph.has_pixels:
             labels = labels.masked_fill(torch.rand_like(labels, dtype=torch.float32) < self.label_dropout, -1)
