@@ -29,5 +29,5 @@ endif
 	touch $@
 
 .conda/.installed: .conda/.created setup.py
-	$(PYTHON) -m pip install --quiet --editable ".[demo,dev,opencv]"
+	$(PYTHON) -m pip install --quiet --editable ".[demo,dev,onnx,opencv]"
 	touch $@

@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  # The newest that conda-forge builds detectron2 for.
   - python=3.13
   - detectron2=0.6=cpu*
   # The OpenBLAS build: on AMD processors, MKL's matrix products run at a fraction of its speed.

@@ -1,11 +1,26 @@
 """Scene graph generation for detectron2. Importing it registers the models and the data sets."""
 
-from . import modeling
-from .config import add_sgg_config
-from .data import register_builtin_datasets
-from .engine import Predictor
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .deferred import deferred
 from .errors import InputError
-from .structures import NamedGraph, Relations, SceneGraph, Vocabulary
+
+# Our own command imports what each of its actions needs, and some need no PyTorch.
+_IS_OUR_COMMAND = Path(sys.argv[0]).stem == "sgg-d2" or sys.orig_argv[1:3] == ["-m", "sgg_d2"]
+if TYPE_CHECKING or not _IS_OUR_COMMAND:
+    from . import modeling
+    from .config import add_sgg_config
+    from .data import registry as _registry  # noqa: F401
+    from .engine import Predictor
+    from .structures import NamedGraph, Relations, SceneGraph, Vocabulary
+
+__getattr__ = deferred(
+    __name__,
+    {"add_sgg_config": ".config", "Predictor": ".engine"}
+    | dict.fromkeys(("NamedGraph", "Relations", "SceneGraph", "Vocabulary"), ".structures"),
+)
 
 __all__ = [
     "InputError",
@@ -17,5 +32,3 @@ __all__ = [
     "add_sgg_config",
     "modeling",
 ]
-
-register_builtin_datasets()

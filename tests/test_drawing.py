@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,24 @@ def test_at_most_three_triplets_read_alike():
     boxes, rows = [[50 * n, 0, 50 * n + 40, 40] for n in range(7)], [(n, 0, 0, 0.9) for n in range(1, 6)]
     shown = named(boxes, [1, 0, 0, 0, 0, 0, 2], [*rows, (1, 2, 6, 0.3)]).confident(10, 0.1)
     assert shown.predicate_names() == ["rides"] * 3 + ["wears"]
+
+
+def test_one_clock_above_three_people_is_one_fact():
+    boxes, rows = [[50 * n, 0, 50 * n + 40, 40] for n in range(4)], [(0, 1, n, 0.9 - n / 10) for n in range(1, 4)]
+    assert named(boxes, [2, 0, 0, 0], rows).confident(10, 0.1).graph.pairs.tolist() == [[0, 1]]
+
+
+def test_a_new_predicate_comes_before_a_repeated_one_of_a_like_score():
+    boxes = [[50 * n, 0, 50 * n + 40, 40] for n in range(6)]
+    shown = named(boxes, [0, 2, 0, 2, 0, 1], [(0, 2, 1, 0.9), (2, 2, 3, 0.8), (4, 0, 5, 0.7)]).confident(10, 0.1)
+    assert shown.predicate_names() == ["wears", "rides", "wears"]
+
+
+@pytest.mark.parametrize(("box", "label"), [([100, 100, 200, 220], 0), ([101, 100, 200, 398], 1)])
+def test_a_detection_is_not_related_to_its_own_part_or_its_box_under_another_label(box, label):
+    annotated = named([[100, 100, 200, 400], box], [0, label], [(0, 0, 1, 0.9)])
+    detected = replace(annotated, graph=replace(annotated.graph, object_scores=np.array([0.9, 0.8])))
+    assert (len(annotated.confident(10, 0.1).triplets()), len(detected.confident(10, 0.1).triplets())) == (1, 0)
 
 
 def label_boxes(figure):

@@ -1,15 +1,23 @@
 """Exported files against the models that they came from."""
 
+import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import skimage.data
 import torch
-from helpers import GRAPH
+from helpers import GRAPH, ROOT, assert_refused, python_block, read_lines
+from PIL import Image
 from test_pretrained_detectors import detr, tuning  # noqa: F401
 
-from sgg_d2 import Predictor
+from sgg_d2 import InputError, Predictor
+from sgg_d2.cli import main
+from sgg_d2.modeling.relations.heads import IMPHead
 from sgg_d2.structures.boxes import box_iou
 
 IMAGES = [skimage.data.coffee(), skimage.data.astronaut()[:, 100:390], skimage.data.chelsea()[::4, ::4]]
@@ -35,7 +43,7 @@ def finish_training(folder):
 
 
 def assert_same_graph(ours, theirs):
-    assert ours.labels() == theirs.labels() or sorted(ours.labels()) == sorted(theirs.labels())
+    assert sorted(ours.labels()) == sorted(theirs.labels())
     ours, theirs = ours.graph, theirs.graph
     assert len(ours.pairs) == len(theirs.pairs)
     if len(ours.boxes):
@@ -88,3 +96,67 @@ def test_a_fine_tuned_detr_exports(cli, detr, scenes, names_head, like_the_start
     settings |= names_head | {"MODEL.DETR.KEEP_KNOWN": True} if like_the_starter else {}
     assert cli(*tuning(detr, scenes, **settings)).status == 0
     assert_exports(cli, scenes, *(["TEST.PREDICATES", "['on','beneath']"] if like_the_starter else []))
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory, model_folder):
+    path = tmp_path_factory.mktemp("exported") / "model.onnx"
+    assert main(["export", "--model", str(model_folder), "--output", str(path)]) == 0
+    return path
+
+
+def test_the_manuals_ten_lines_need_no_pytorch_and_agree_with_the_command(cli, exported):
+    shutil.copy(exported, "model.onnx")
+    Image.fromarray(IMAGES[0]).save("photo.jpg")
+    program = python_block("export.md") + "import sys; assert 'torch' not in sys.modules"
+    printed = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
+    assert cli("predict", "--model", "model.onnx", "--top-k", 10, "--output", "out", "photo.jpg").status == 0
+    (record,) = read_lines("out/predictions.jsonl")
+    names = [entry["label"] for entry in record["objects"]]
+    expected = [f"{names[row['subject']]} {row['predicate']} {names[row['object']]}" for row in record["relations"]]
+    assert [line.split(maxsplit=1)[1] for line in printed.splitlines()] == expected != []
+    assert Path("out/photo.overlay.jpg").exists()
+
+
+def test_the_file_has_the_documented_inputs_outputs_and_names(exported, model_folder):
+    session, vocabulary = onnxruntime.InferenceSession(exported), Predictor(model_folder).vocabulary
+    assert [(entry.name, entry.type) for entry in session.get_inputs()] == [("image", "tensor(uint8)")]
+    outputs = ["boxes", "labels", "scores", "pairs", "predicates", "relation_scores"]
+    assert [entry.name for entry in session.get_outputs()] == outputs
+    facts = session.get_modelmeta().custom_metadata_map
+    assert json.loads(facts["object_classes"]) == list(vocabulary.objects)
+    assert json.loads(facts["predicate_classes"]) == list(vocabulary.predicates)
+    assert str(ROOT).encode() not in exported.read_bytes()
+    for shape in ((1, 1, 3), (3, 900, 3), (2500, 1800, 3)):
+        boxes = session.run(["boxes"], {"image": np.full(shape, 128, np.uint8)})[0]
+        assert ((boxes >= 0) & (boxes <= np.tile(shape[1::-1], 2))).all()
+
+
+def test_what_cannot_be_done_is_refused_and_loses_nothing(cli, exported, model_folder, train_command, scenes):
+    before, photograph = exported.read_bytes(), scenes.with_name("0000.png")
+    assert_refused(cli("export", "--model", model_folder, "--output", exported), "exists already")
+    assert exported.read_bytes() == before
+    assert_refused(cli("export", "--model", model_folder, "--output", "model.pth"), ".onnx")
+    assert_refused(cli("export", "--model", exported, "--output", "again.onnx"), "exported file already")
+    assert cli(*train_command("m", **{f"{GRAPH}.HEAD": "MotifsHead", "DATASETS.TEST": []})).status == 0
+    assert_refused(cli("export", "--model", "m", "--output", "m.onnx"), "MotifsHead")
+
+    predict = ["predict", "--output", "out", photograph, "--model"]
+    assert_refused(cli(*predict, exported, "--predicates", "on"), "are fixed")
+    Path("cut.onnx").write_bytes(before[: len(before) // 2])
+    assert_refused(cli(*predict, "cut.onnx"), "cut.onnx is not a file that")
+    with pytest.raises(InputError, match="without --given-boxes"):
+        Predictor(exported)(IMAGES[0], [[1, 1, 9, 9]])
+
+
+def test_a_file_that_predicts_otherwise_is_not_kept(cli, model_folder, monkeypatch):
+    forward = IMPHead.forward
+
+    def untraceable(self, graph):
+        output = forward(self, graph)
+        output.predicate_logits[-1][:, 0] += 9 * (int(graph.pairs.shape[0]) == 12)
+        return output
+
+    monkeypatch.setattr(IMPHead, "forward", untraceable)
+    assert_refused(cli("export", "--model", model_folder, "--given-boxes", "--output", "m.onnx"), "would not predict")
+    assert not list(Path().glob("*onnx*"))

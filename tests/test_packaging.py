@@ -8,7 +8,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from helpers import ROOT, read_lines, write_lines
+import pytest
+from helpers import ROOT, coco_content, read_lines, write_json, write_lines
 
 
 def test_the_wheel_holds_one_package_and_works_outside_the_checkout(tmp_path, train_command, scenes):
@@ -49,3 +50,27 @@ def test_imports_point_one_way():
                 crossings.add((parts[0], node.module.split(".")[0]))
     assert ("engine", "data") in crossings
     assert [(user, used) for user, used in crossings if used in levels and levels[used] >= levels[user]] == []
+
+
+@pytest.mark.parametrize("command", ["--help", "data check a.json --no-images", "evaluate --gt a.json --pred a.jsonl"])
+def test_commands_that_need_no_model_import_no_pytorch(tmp_path, command):
+    write_json(tmp_path / "a.json", coco_content())
+    write_lines(tmp_path / "a.jsonl", [{"image_id": 1, "file_name": "a.png", "objects": [], "relations": []}])
+    run = subprocess.run(
+        [sys.executable, "-m", "sgg_d2", *command.split()],
+        env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
+        check=True,
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "sgg_d2.cli" in imported
+    assert not {"torch", "detectron2"} & imported
+
+
+def test_importing_the_package_registers_its_models_and_data_sets():
+    program = (
+        "import sgg_d2; from detectron2.data import DatasetCatalog as D; from detectron2 import modeling as M;"
+        "assert 'vg150_train' in D and 'SceneGraphROIHeads' in M.ROI_HEADS_REGISTRY"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

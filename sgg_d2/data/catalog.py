@@ -3,22 +3,17 @@
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import InputError
-from ..files import read_json
-from .builder import as_id
-from .dataset import GraphDataset, to_dataset_dict
-from .formats import coco, dataset_dicts, nyu, read_annotations, triples_table, vg150, vrd
+from .dataset import GraphDataset
+from .formats import nyu, read_annotations, triples_table, vg150, vrd
 from .image_folders import find_images
 from .images import check_images
-from .mirror import mirrored_classes
 from .triples import Triples
 
 logger = logging.getLogger(__name__)
@@ -35,7 +30,7 @@ class _Builtin:
     read: Callable[[Path], GraphDataset]
 
 
-_BUILTINS = {
+BUILTINS = {
     f"{prefix}_{split}": _Builtin(folder, partial(module.read_split, split=split))
     for prefix, folder, module, splits in (
         ("vg150", "vg", vg150, ("train", "val", "test", "detection_train")),
@@ -44,8 +39,6 @@ _BUILTINS = {
     )
     for split in splits
 }
-# The files and parts that `publish_dataset` has put in detectron2's catalog.
-_published: set[str] = set()
 
 
 def is_triples_file(name: str) -> bool:
@@ -70,41 +63,23 @@ def read_dataset(name: str, image_root: str = "") -> GraphDataset:
         if (image_ids := dataset.splits.get(split["split"])) is None:
             raise InputError(f"{split['name']} has no split named {split['split']}; it has {list(dataset.splits)}")
         return replace(dataset, graphs=[graph for graph in dataset.graphs if graph.image_id in image_ids], splits={})
-    if builtin := _BUILTINS.get(name):
+    if builtin := BUILTINS.get(name):
         folder = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser() / builtin.folder
-        return _with_images_found(builtin.read(folder), folder / name, image_root)
-    if is_registered_by_user(name):
-        return _read_registered(name, image_root)
+        return with_images_found(builtin.read(folder), folder / name, image_root)
+    # Nobody can have registered a file's name before detectron2 is imported, which takes seconds.
+    if "detectron2.data" in sys.modules or not Path(name).expanduser().exists():
+        from .registry import is_registered_by_user, read_registered
+
+        if is_registered_by_user(name):
+            return read_registered(name, image_root)
     if is_triples_file(name):
         raise InputError(f"{name} holds triples, which have no boxes; they can only be trained on")
     if not (path := Path(name).expanduser()).exists():
-        raise InputError(f"{name} is neither a file nor a registered data set ({', '.join(_BUILTINS)})")
-    return _with_images_found(read_annotations(path), path, image_root)
+        raise InputError(f"{name} is neither a file nor a registered data set ({', '.join(BUILTINS)})")
+    return with_images_found(read_annotations(path), path, image_root)
 
 
-def is_registered_by_user(name: str) -> bool:
-    return name in DatasetCatalog and name not in _BUILTINS and name not in _published
-
-
-def _read_registered(name: str, image_root: str) -> GraphDataset:
-    metadata = MetadataCatalog.get(name)
-    # `COCOEvaluator` also sets "json_file", to a file of its own.
-    if (json_file := metadata.get("json_file")) and (
-        os.path.exists(json_file) or not metadata.get("predicate_classes")
-    ):
-        # detectron2's COCO loader drops the relations, so they are read from its file.
-        content = read_json(path := Path(json_file))
-        if not metadata.get("predicate_classes") or "rel_annotations" in content:
-            dataset, root = coco.read(path, content), image_root or str(metadata.get("image_root", ""))
-            written = {as_id(image["id"]): image["file_name"] for image in content["images"] if not dataset.faults}
-            for graph in dataset.graphs if written else ():
-                graph.file_name = os.path.join(root, written[graph.image_id])
-            return dataset
-    dataset = dataset_dicts.read(name, DatasetCatalog.get(name), metadata)
-    return _with_images_found(dataset, Path(name), image_root) if image_root else dataset
-
-
-def _with_images_found(dataset: GraphDataset, annotations: Path, image_root: str) -> GraphDataset:
+def with_images_found(dataset: GraphDataset, annotations: Path, image_root: str) -> GraphDataset:
     find_images(dataset, annotations, image_root)
     return dataset
 
@@ -131,36 +106,3 @@ def load_triples(name: str) -> Triples:
     if is_triples_file(name):
         return triples_table.read(Path(name).expanduser())
     return Triples.from_graphs(load_dataset(name))
-
-
-def register_builtin_datasets() -> None:
-    """Put the built-in names in detectron2's catalog. Nothing is read until one is asked for."""
-    for name in _BUILTINS:
-        DatasetCatalog.register(name, partial(_catalog_records, name))
-
-
-def publish_dataset(name: str, dataset: GraphDataset) -> None:
-    """Let detectron2's own loaders and evaluators find a file or part by its `name`, as `dataset` has it now."""
-    if name in _BUILTINS or is_registered_by_user(name):
-        return
-    for catalog in (DatasetCatalog, MetadataCatalog):
-        catalog.pop(name, None)
-    _published.add(name)
-    DatasetCatalog.register(name, lambda: [to_dataset_dict(graph) for graph in dataset.graphs])
-    vocabulary, keypoints = dataset.vocabulary, dataset.keypoint_names
-    MetadataCatalog.get(name).set(thing_classes=list(vocabulary.objects), predicate_classes=list(vocabulary.predicates))
-    if keypoints:
-        partners = mirrored_classes(keypoints, [("left", "right")])
-        flip_map = [(keypoints[index], keypoints[other]) for index, other in enumerate(partners) if other > index]
-        MetadataCatalog.get(name).set(keypoint_names=list(keypoints), keypoint_flip_map=flip_map)
-
-
-def _catalog_records(name: str) -> list[dict[str, Any]]:
-    dataset = load_dataset(name)
-    if dataset.sizes_are_hints or not all(graph.width for graph in dataset.graphs):
-        # A missing image is left for whoever opens it: the records alone have many uses.
-        check_images(dataset, decode=False)
-    MetadataCatalog.get(name).set(
-        thing_classes=list(dataset.vocabulary.objects), predicate_classes=list(dataset.vocabulary.predicates)
-    )
-    return [to_dataset_dict(graph) for graph in dataset.graphs]

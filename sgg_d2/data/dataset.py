@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from detectron2.structures import BoxMode
 
 from ..errors import InputError
 from ..structures import SceneGraph, Vocabulary
@@ -142,6 +141,8 @@ def report_unmatched(source: str, unmatched: Vocabulary, before: int, after: int
 
 def to_dataset_dict(graph: SceneGraph) -> dict[str, Any]:
     """detectron2's standard record, plus "relations": subject position, predicate class, object position."""
+    from detectron2.structures import BoxMode  # It imports PyTorch, which reading and scoring don't need.
+
     crowd = [False] * len(graph.boxes) if graph.crowd is None else graph.crowd.tolist()
     extras = [None] * len(graph.boxes) if graph.object_extras is None else graph.object_extras
     others = (graph.extras or {}) | ({} if graph.scope is None else {SCOPE_KEY: graph.scope})

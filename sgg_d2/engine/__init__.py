@@ -1,7 +1,16 @@
 """Training, evaluating and predicting: where data, models, metrics and pictures meet."""
 
-from .configuration import load_config
-from .prediction.predictor import Predictor
-from .training.trainer import Trainer
+from typing import TYPE_CHECKING
+
+from ..deferred import deferred
+
+if TYPE_CHECKING:
+    from .configuration import load_config
+    from .prediction.predictor import Predictor
+    from .training.trainer import Trainer
+
+__getattr__ = deferred(
+    __name__, {"load_config": ".configuration", "Predictor": ".prediction.predictor", "Trainer": ".training.trainer"}
+)
 
 __all__ = ["Predictor", "Trainer", "load_config"]

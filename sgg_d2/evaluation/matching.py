@@ -107,8 +107,8 @@ def match_triplets(truth: SceneGraph, prediction: SceneGraph) -> np.ndarray:
     matches["predicate"] = truth.predicates
     overlaps = box_iou(truth.boxes, prediction.boxes) >= IOU_THRESHOLD
     same = overlaps & (truth.classes[:, None] == prediction.classes)
-    matches["located"] = overlaps.any(axis=1)[truth.pairs].all(axis=1)
-    matches["labelled"] = same.any(axis=1)[truth.pairs].all(axis=1)
+    matches["located"] = overlaps[truth.pairs].any(axis=2).all(axis=1)
+    matches["labelled"] = same[truth.pairs].any(axis=2).all(axis=1)
 
     candidates = Candidates.of(prediction)
     subjects, objects = same[truth.pairs[:, 0]], same[truth.pairs[:, 1]]

@@ -30,7 +30,8 @@ def rows_worth_reading(graph: SceneGraph, top_k: int, threshold: float) -> np.nd
     """At most `top_k` relations that reach `threshold`, one for each fact, the most informative first."""
     scores, predicates = graph.triplet_scores(), graph.predicates.tolist()
     waiting = _distinct_facts(graph, threshold, top_k * _CANDIDATES_FOR_EACH)
-    chosen, uses = [], Counter[int]()
+    chosen: list[int] = []
+    uses = Counter[int]()
     while waiting and len(chosen) < top_k:
         chosen.append(row := max(waiting, key=lambda row: scores[row] * _REPEAT_DISCOUNT ** uses[predicates[row]]))
         uses[predicates[row]] += 1

@@ -28,7 +28,7 @@ class LabelLayout:
             places = np.vstack([low + _GRID * extents[index], middle + _RING * (sizes[index] * [0.4, 1.1])])
             outside = np.linalg.norm(places - places.clip(low, high), axis=1)
             smaller = boxes[order[:rank]]
-            covering = ((places[:, None] > smaller[:, :2]) & (places[:, None] < smaller[:, 2:])).all(axis=2).any(axis=1)
+            covering = np.any(np.all((places[:, None] > smaller[:, :2]) & (places[:, None] < smaller[:, 2:]), 2), 1)
             neighbours = centres[pairs[(pairs == index).any(axis=1)].ravel()]
             crowding = (_ARROW_LENGTH - np.linalg.norm(places[:, None] - neighbours, axis=2)).clip(min=0).sum(axis=1)
             cost = 3 * outside + 40 * covering + crowding + 0.15 * np.linalg.norm(places - middle, axis=1)

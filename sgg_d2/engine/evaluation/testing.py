@@ -15,9 +15,9 @@ from torch import nn
 
 from ...config import get_vocabulary, reads_pixels
 from ...data import GraphDataset, SceneGraphMapper, load_dataset
-from ...data.catalog import publish_dataset
 from ...data.dataset import some_of, to_dataset_dict
 from ...data.proposals import with_proposals
+from ...data.registry import publish_dataset
 from ...errors import InputError
 from ...modeling import SceneGraphRCNN
 from ...modeling.relations.heads import reads_predicate_names

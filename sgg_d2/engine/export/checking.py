@@ -40,7 +40,7 @@ class Agreement:
 
 def example_images(files: Sequence[Path]) -> list[np.ndarray]:
     """`files`, or else Matplotlib's sample photograph; then the first again in other shapes, and a blank."""
-    images = [read_image(file) for file in files or [cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)]]
+    images = [read_image(file) for file in files or [Path(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))]]
     reshaped = [np.array(Image.fromarray(images[0]).resize(size)) for size in ((733, 411), (190, 301))]
     return [*images, *reshaped, np.zeros((240, 320, 3), np.uint8)]
 

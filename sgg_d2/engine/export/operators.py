@@ -15,12 +15,16 @@ def _constant(graph: Any, value: Any) -> Any:
     return graph.op("Constant", value_t=torch.tensor(value))
 
 
-def _resize(mode: str, graph: Any, maps: Any, size: Any, *_: Any) -> Any:
-    leading = graph.op("Shape", maps, end_i=2)
-    sizes = graph.op("Concat", leading, graph.op("Cast", size, to_i=torch.onnx.TensorProtoDataType.INT64), axis_i=0)
-    absent = symbolic_helper._optional_input_placeholder_tensor(graph)
+def _resize(mode: str) -> Callable[..., Any]:
     options = {"mode_s": mode, "antialias_i": 1, "exclude_outside_i": 1, "cubic_coeff_a_f": -0.5}
-    return graph.op("Resize", maps, absent, absent, sizes, coordinate_transformation_mode_s="half_pixel", **options)
+
+    def resize(graph: Any, maps: Any, size: Any, *_: Any) -> Any:
+        size = graph.op("Cast", size, to_i=torch.onnx.TensorProtoDataType.INT64)
+        sizes = graph.op("Concat", graph.op("Shape", maps, end_i=2), size, axis_i=0)
+        absent = symbolic_helper._optional_input_placeholder_tensor(graph)
+        return graph.op("Resize", maps, absent, absent, sizes, coordinate_transformation_mode_s="half_pixel", **options)
+
+    return resize
 
 
 def _argsort(graph: Any, values: Any, *arguments: Any) -> Any:
@@ -30,11 +34,15 @@ def _argsort(graph: Any, values: Any, *arguments: Any) -> Any:
     return graph.op("TopK", values, count, axis_i=axis, largest_i=descending, outputs=2)[1]
 
 
+def _asinh(graph: Any, values: Any) -> Any:
+    return graph.op("Asinh", values)
+
+
 _SYMBOLICS: dict[str, Callable[..., Any]] = {
-    "aten::_upsample_bilinear2d_aa": lambda *arguments: _resize("linear", *arguments),
-    "aten::_upsample_bicubic2d_aa": lambda *arguments: _resize("cubic", *arguments),
+    "aten::_upsample_bilinear2d_aa": _resize("linear"),
+    "aten::_upsample_bicubic2d_aa": _resize("cubic"),
     "aten::argsort": _argsort,
-    "aten::asinh": lambda graph, values: graph.op("Asinh", values),
+    "aten::asinh": _asinh,
 }
 
 

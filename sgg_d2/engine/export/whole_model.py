@@ -17,12 +17,16 @@ from ..prediction.predictor import Predictor
 _HALF = 0.5001
 
 
-class _BooleansAsNumbers(TorchFunctionMode):
-    """Heads multiply by `has_pixels` and `has_boxes`, and the tracer has no product with a Python boolean."""
+class _Traceable(TorchFunctionMode):
+    """Mends two common calls that the tracer can't follow."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Heads multiply by `has_pixels` and `has_boxes`, and the tracer has no product with a Python boolean.
         if function is Tensor.mul:
             args = [int(value) if isinstance(value, bool) else value for value in args]
+        # Splitting a batch of one image by its number of boxes would fix that number.
+        if function is Tensor.split and isinstance(args[1], list | tuple) and len(args[1]) == 1:
+            return (args[0],)
         return function(*args, **kwargs or {})
 
 
@@ -49,7 +53,7 @@ class WholeModel(nn.Module):
             new_size = size_tensor(pixels.shape[1:])
             boxes = Boxes(given[0] * (new_size / size).flip(0).repeat(2))
             nodes = [Instances(new_size, pred_boxes=boxes, pred_classes=given[1], scores=given[2])]
-        with _BooleansAsNumbers():
+        with _Traceable():
             found = self.model.inference([item], nodes, do_postprocess=False)[0]
         found = found if given else to_original_size(found, item, clip=True)
         relations = found.pred_relations
@@ -63,6 +67,7 @@ class WholeModel(nn.Module):
         sides = size.double()
         scale = torch.minimum(self._input.MIN_SIZE_TEST / sides.min(), self._input.MAX_SIZE_TEST / sides.max())
         height, width = (sides * scale + 0.5).long().clamp(min=1)
-        for new_size in ((size[0], width), (height, width)):
+        passes: Any = ((size[0], width), (height, width))
+        for new_size in passes:
             pixels = (F.interpolate(pixels, new_size, mode="bilinear", antialias=True) + _HALF).floor()
         return pixels

@@ -15,12 +15,14 @@ from detectron2.utils import comm
 
 from ...config import get_vocabulary
 from ...data import GraphDataset, load_dataset, load_triples
-from ...data.catalog import is_triples_file, publish_dataset
+from ...data.catalog import is_triples_file
 from ...data.dataset import some_of
 from ...data.images import check_images
 from ...data.low_label import split_by_file, split_by_fraction
 from ...data.proposals import with_proposals
-from ...data.triples import Triples, TripleSampler
+from ...data.registry import publish_dataset
+from ...data.triple_sampler import TripleSampler
+from ...data.triples import Triples
 from ...errors import InputError
 from ...modeling.relations.heads import reads_predicate_names
 from ...structures import LabelCounts, SceneGraph, Vocabulary

@@ -11,7 +11,7 @@ from detectron2.utils import comm
 
 from ...data import GraphDataset, SceneGraphMapper
 from ...data.dataset import to_dataset_dict
-from ...data.triples import TripleSampler
+from ...data.triple_sampler import TripleSampler
 from ...errors import InputError
 from ...structures import SceneGraph
 from .data import Batch, TrainingData

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 import torch
+from detectron2.structures import Instances
 from torch import Tensor
 
 from ..tracing import size_tensor
@@ -44,3 +45,10 @@ def _blank_graph(boxes: Tensor, pairs: Tensor, image_index: Tensor, image_sizes:
         labels=torch.full_like(image_index, -1),
         has_pixels=False,
     )
+
+
+def field_of(nodes: Instances, name: str, default: float) -> Tensor:
+    """The (N,) field `name`, or `default` for every node."""
+    if nodes.has(name):
+        return nodes.get(name)
+    return torch.full_like(nodes.pred_boxes.tensor[:, 0], default, dtype=torch.tensor(default).dtype)

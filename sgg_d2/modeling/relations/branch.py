@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, cat
@@ -17,14 +16,15 @@ from ...errors import InputError, check_object_count
 from ...structures import Relations, StepResults, Vocabulary
 from ...structures.vocabulary import match_names
 from ..weight_files import read_part
-from .batching import isolated_pairs, join_graphs
+from .batching import field_of, isolated_pairs, join_graphs
 from .box_refinement import BoxRefinement
 from .heads import GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
-from .pairs import PairSampler, all_pairs, are_among, overlapping, predicate_targets
+from .pairs import PairSampler, all_pairs, overlapping, predicate_targets
 from .proposer import PairProposer
 from .regions import RegionFeatures
 from .rescoring import DetectionRescorer
 from .statistics import FrequencyBias, LabelCounter, LogitAdjustment
+from .supervision import are_related, with_scopes, with_shown_labels
 
 #: A backbone's (B, C, H, W) maps by name. It is empty for graphs that have no image.
 Features = dict[str, Tensor]
@@ -45,7 +45,7 @@ class RelationBranch(nn.Module):
     The other arguments are described at their keys in MODEL.SCENE_GRAPH.
     """
 
-    is_asked: Tensor | None
+    is_asked: Tensor
 
     @configurable
     def __init__(
@@ -88,7 +88,7 @@ class RelationBranch(nn.Module):
         self._feature_dim = regions.dim if regions else 1
         self._is_named = False
         self.default_predicates = tuple(predicates)
-        self.register_buffer("is_asked", None, persistent=False)
+        self.register_buffer("is_asked", torch.zeros(0, dtype=torch.bool), persistent=False)
         self.has_own_weights = bool(weights)
         if weights:
             left_out = tuple(name for name, part in (("rescorer.", rescorer), ("proposer.", proposer)) if not part)
@@ -163,21 +163,12 @@ class RelationBranch(nn.Module):
         pairs, targets = zip(*(self._sample(features, nodes, number) for number in range(len(nodes))), strict=True)
         graph = self.batch(features, nodes, [image.proposal_boxes.tensor for image in nodes], list(pairs))
         classes = torch.cat([image.gt_classes for image in nodes])
-        rate = self.known_label_rate if features else 1.0
-        shown = (torch.rand(len(nodes), device=classes.device) < rate)[graph.image_index]
-        labels = torch.where(shown & (classes < self.num_classes), classes, -1)
-        folds = classes.new_tensor([image.gt_relations.fold for image in nodes])[graph.image_index]
-        graph = replace(graph, labels=labels, folds=folds)
-        if self.head.reads_predicate_names and any(image.gt_relations.scope for image in nodes):
-            objects = _annotated(nodes, "objects", self.num_classes, classes.device)[graph.image_index]
-            predicates = _annotated(nodes, "predicates", self.num_predicates, classes.device)[graph.image_index]
-            graph = replace(graph, annotated_classes=objects, annotated_predicates=predicates[graph.pairs[:, 0]])
+        graph = with_shown_labels(graph, nodes, self.known_label_rate if features else 1.0, self.num_classes)
+        if self.head.reads_predicate_names:
+            graph = with_scopes(graph, nodes, self.num_classes, self.num_predicates)
         output, losses = self._classification_losses(graph, classes, torch.cat(targets))
         if self.proposer:
-            related = [
-                are_among(own, image.gt_relations.pairs, len(image)) for own, image in zip(pairs, nodes, strict=True)
-            ]
-            losses["loss_pairs"] = self.proposer.loss(graph, classes, torch.cat(related))
+            losses["loss_pairs"] = self.proposer.loss(graph, classes, are_related(list(pairs), nodes))
         if self.box_refinement and output.box_deltas is not None and features:
             true_boxes = torch.cat([image.gt_boxes.tensor for image in nodes])
             losses["loss_node_box"] = self.box_refinement.loss(output.box_deltas, graph.boxes, true_boxes, classes)
@@ -217,7 +208,7 @@ class RelationBranch(nn.Module):
         objects, graph, output = self._objects(features, boxes), None, None
         is_proposing = self.proposer is not None and any(self.proposer.applies_to(len(own)) for own in boxes)
         for nodes in labellings:
-            given = torch.cat([_field(image, "pred_classes", -1) for image in nodes])
+            given = torch.cat([field_of(image, "pred_classes", -1) for image in nodes])
             if not features and (given < 0).any():
                 raise InputError("this model reads no pixels, so every box needs a label")
             # What is proposed depends on the labels, so the labellings then can't share their pairs.
@@ -248,7 +239,7 @@ class RelationBranch(nn.Module):
         pairs = all_pairs(len(nodes), nodes.pred_classes.device)
         labels = nodes.pred_classes.masked_fill(nodes.pred_classes >= self.readable_classes, -1)
         class_pairs, index = labels[pairs].unique(dim=0, return_inverse=True)
-        nodes.scores = _field(nodes, "scores", 1.0)
+        nodes.scores = field_of(nodes, "scores", 1.0)
         nodes.pred_relations = self._rank(pairs, self.prior(class_pairs)[index], nodes.scores)
 
     def batch(
@@ -273,8 +264,7 @@ class RelationBranch(nn.Module):
         """Each image's (N, D) object features."""
         if not features or self.regions is None:
             return [own.new_zeros(own.shape[0], self._feature_dim) for own in boxes]
-        objects = self.regions.objects(features, boxes)
-        return list(objects.split(list(map(len, boxes)))) if len(boxes) > 1 else [objects]
+        return list(self.regions.objects(features, boxes).split(list(map(len, boxes))))
 
     def _sample(self, features: Features, nodes: list[Instances], number: int) -> tuple[Tensor, Tensor]:
         """One image's training pairs and targets. Its context is what would be proposed, if anything would be."""
@@ -291,8 +281,8 @@ class RelationBranch(nn.Module):
     def _proposed(self, nodes: Instances, objects: Tensor, pairs: Tensor) -> Tensor:
         assert self.proposer is not None
         graph = join_graphs([nodes.pred_boxes.tensor], [pairs], [nodes.image_size], 1)
-        graph = replace(graph, object_features=objects, labels=_field(nodes, "pred_classes", -1))
-        return self.proposer(graph, _field(nodes, "scores", 1.0))
+        graph = replace(graph, object_features=objects, labels=field_of(nodes, "pred_classes", -1))
+        return self.proposer(graph, field_of(nodes, "scores", 1.0))
 
     def _classification_losses(
         self, graph: GraphBatch, classes: Tensor, targets: Tensor
@@ -315,7 +305,7 @@ class RelationBranch(nn.Module):
 
     def _ask_by_default(self) -> None:
         # Not as the branch is built: the names' embeddings may be in weights that are loaded later.
-        if self.is_asked is None:
+        if not len(self.is_asked):
             self.ask_for(self.default_predicates)
 
     def _biased(self, logits: Tensor, classes: Tensor, pairs: Tensor) -> Tensor:
@@ -335,10 +325,10 @@ class RelationBranch(nn.Module):
         pairs: list[Tensor],
         refine: bool,
     ) -> list[Instances]:
-        given = torch.cat([_field(image, "pred_classes", -1) for image in nodes])
+        given = torch.cat([field_of(image, "pred_classes", -1) for image in nodes])
         scores, chosen = output.object_logits[step].float().softmax(dim=1)[:, :-1].max(dim=1)
         classes = torch.where(given >= 0, given, chosen)
-        scores = torch.cat([_field(image, "scores", 1.0) for image in nodes]) * scores.masked_fill(given >= 0, 1)
+        scores = torch.cat([field_of(image, "scores", 1.0) for image in nodes]) * scores.masked_fill(given >= 0, 1)
         logits = self._biased(output.predicate_logits[step], classes, graph.pairs)
         probabilities = self.head.predicate_probabilities(logits)
         boxes = graph.boxes
@@ -374,16 +364,3 @@ class RelationBranch(nn.Module):
             object_scores.shape[0], pairs, predicates, scores, probabilities, features, vocabulary=self.vocabulary
         )
         return relations.select((scores * object_scores[pairs].prod(dim=1)).argsort(descending=True, stable=True))
-
-
-def _annotated(nodes: list[Instances], kind: str, count: int, device: torch.device) -> Tensor:
-    """(B, count) the "objects" or "predicates" that each image's data set has names for."""
-    scopes = (image.gt_relations.scope for image in nodes)
-    masks = [np.ones(count, bool) if scope is None else getattr(scope, kind) for scope in scopes]
-    return torch.from_numpy(np.stack(masks)).to(device)
-
-
-def _field(nodes: Instances, name: str, default: float) -> Tensor:
-    if nodes.has(name):
-        return nodes.get(name)
-    return torch.full_like(nodes.pred_boxes.tensor[:, 0], default, dtype=torch.tensor(default).dtype)
