@@ -27,7 +27,8 @@ setup(
         "scipy",
         "tabulate",
         "timm>=1.0.15",
-        "torch>=2.9",
+        # detectron2 needs torch.jit.script, which 2.16 removed.
+        "torch>=2.9,<2.16",
         "torchvision",
         "tqdm",
         "transformers>=5.17,<6",

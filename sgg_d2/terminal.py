@@ -19,6 +19,11 @@ class EscapeControls(logging.Filter):
 
 
 def ignore_library_warnings() -> None:
-    """None is for users to act on: two are about detectron2's code, and we have our own limit on pixels."""
-    for message in ("torch.meshgrid: in an upcoming", "TypedStorage is deprecated", "Image size .* decompression bomb"):
+    """None is for users to act on: most are about detectron2's code, and we have our own limit on pixels."""
+    for message in (
+        "torch.meshgrid: in an upcoming",
+        "TypedStorage is deprecated",
+        "`torch.jit.script(_method)?` is ",
+        "Image size .* decompression bomb",
+    ):
         warnings.filterwarnings("ignore", message)

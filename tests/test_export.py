@@ -35,11 +35,19 @@ def finish_training(folder):
     for key, value in content["model"].items():
         if key.endswith("proposer.steps"):
             value += 1000
+        elif key.endswith("classifier.weight") and key.startswith("proposal_generator."):
+            value *= 5
         elif key.endswith("gate.held_out_losses"):
             value.copy_(torch.tensor([1.0, 0.5]))
         elif key.endswith(("gate.weight", "predicates.rows")):
             value.copy_(0.1 + 0.1 * torch.randn_like(value) * (value.dim() > 0))
     torch.save(content, path)
+
+
+def grainy(path):
+    """On a flat background, many boxes would tie."""
+    pixels = np.asarray(Image.open(path).convert("RGB"))
+    return (pixels + np.random.default_rng(0).normal(0, 30, pixels.shape)).clip(0, 255).astype(np.uint8)
 
 
 def assert_same_graph(ours, theirs):
@@ -57,7 +65,7 @@ def assert_exports(cli, scenes, *settings):
     """Both forms, on photographs and scenes of several sizes, with many objects, one and none."""
     finish_training("m")
     flags = [word for key, value in zip(settings[::2], settings[1::2], strict=True) for word in ("--set", key, value)]
-    model, images = Predictor("m", settings), [*IMAGES, sorted(scenes.parent.glob("*.png"))[0]]
+    model, images = Predictor("m", settings), [*IMAGES, grainy(scenes.with_name("0000.png"))]
     run = cli("export", "--model", "m", "--output", "m.onnx", *flags)
     assert "agree with PyTorch's" in run.out, run.err
     exported = Predictor("m.onnx")

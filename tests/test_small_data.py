@@ -13,7 +13,7 @@ from detectron2.utils.events import EventStorage
 from helpers import GRAPH, backward, random_input, tiny_config, tiny_model
 from PIL import Image
 
-from sgg_d2 import InputError, Predictor, Vocabulary
+from sgg_d2 import InputError, Predictor, Relations, Vocabulary
 from sgg_d2.config import set_vocabulary
 from sgg_d2.data import GraphDataset, SceneGraphMapper, load_dataset
 from sgg_d2.data.dataset import to_dataset_dict
@@ -242,7 +242,9 @@ def noisy_detections():
         scores=torch.cat([scores, scores - 0.02, 0.3 + 0.6 * torch.rand(4)]),
         is_true=torch.arange(12) < 4,
     )
-    return found, Instances((200, 200), gt_boxes=Boxes(boxes), gt_classes=torch.arange(4))
+    return found, Instances(
+        (200, 200), gt_boxes=Boxes(boxes), gt_relations=Relations.empty(4), gt_classes=torch.arange(4)
+    )
 
 
 def test_rescoring_starts_as_the_identity_and_learns_to_sink_duplicates_and_false_boxes():

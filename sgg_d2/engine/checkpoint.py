@@ -90,7 +90,9 @@ class Checkpointer(DetectionCheckpointer):
         if others := [key for key, value in checkpoint["model"].items() if not isinstance(value, Tensor | np.ndarray)]:
             raise InputError(f'MODEL.WEIGHTS must hold tensors by name, alone or under "model", but has "{others[0]}"')
         incompatible = super()._load_model(checkpoint)
-        if {name for name, _ in self.model.named_parameters()} <= set(incompatible.missing_keys):
+        # The pair proposer is never missing: it does without weights.
+        needed = {name for name, _ in self.model.named_parameters() if ".proposer." not in name}
+        if needed <= set(incompatible.missing_keys):
             raise InputError("MODEL.WEIGHTS has no weights that fit this config, so it is not a trained model of it")
         return incompatible
 

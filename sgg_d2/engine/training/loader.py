@@ -46,6 +46,9 @@ def _graph_loader(cfg: CfgNode, graphs: list[SceneGraph], mapper: SceneGraphMapp
         records = filter_images_with_few_keypoints(records, cfg.MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE)
         if not records:
             raise InputError("MODEL.KEYPOINT_ON is set, but no training image has MIN_KEYPOINTS_PER_IMAGE keypoints")
+    # Newer detectron2 shuffles by SEED itself, so that a resumed run would begin with the same images again.
+    cfg = cfg.clone()
+    cfg["SEED"] = None
     return build_detection_train_loader(
         cfg,
         # One buffer, which forked workers share. A list would be copied into each.

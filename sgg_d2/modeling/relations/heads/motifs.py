@@ -100,6 +100,8 @@ class _ObjectOrder:
             self.rows, self.batch_sizes = packed.data, packed.batch_sizes
         self.inverse = self.rows.argsort()
 
+    # A CPU with no bf16 has no LSTM in it.
+    @torch.autocast("cpu", enabled=False)
     def run(self, lstm: nn.LSTM, inputs: Tensor) -> Tensor:
         if not len(inputs):
             # An LSTM refuses an empty sequence, and its weights still need a gradient.
