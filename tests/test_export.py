@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import skimage.data
@@ -168,3 +169,9 @@ def test_a_file_that_predicts_otherwise_is_not_kept(cli, model_folder, monkeypat
     monkeypatch.setattr(IMPHead, "forward", untraceable)
     assert_refused(cli("export", "--model", model_folder, "--given-boxes", "--output", "m.onnx"), "would not predict")
     assert not list(Path().glob("*onnx*"))
+
+
+def test_a_file_can_take_no_tensor_from_another(cli, exported, scenes):
+    onnx.save(onnx.load(exported), "outside.onnx", save_as_external_data=True, location="private.bin")
+    run = cli("predict", "--model", "outside.onnx", "--output", "out", scenes.with_name("0000.png"))
+    assert_refused(run, "outside.onnx is not a file that")

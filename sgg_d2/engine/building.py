@@ -9,7 +9,14 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_model
 
-from ..config import get_vocabulary, keys_from_data, require_chosen_sizes, set_vocabulary, tunes_detector
+from ..config import (
+    get_vocabulary,
+    keys_from_data,
+    require_chosen_sizes,
+    set_vocabulary,
+    tunes_detector,
+    uses_hub_detector,
+)
 from ..errors import InputError
 from ..modeling import SceneGraphRCNN
 from ..modeling.detr.architecture import fits_its_weights
@@ -48,9 +55,8 @@ def completed(cfg: CfgNode) -> CfgNode:
         cfg.MODEL.META_ARCHITECTURE = SceneGraphRCNN.__name__
         node.KEEP_ALL_DETECTIONS = True
     check_config(cfg)
-    if cfg.MODEL.DETR.WEIGHTS and not (tunes_detector(cfg) and fits_its_weights(cfg)):
-        if tunes_detector(cfg):
-            logger.warning(f"MODEL.DETR.WEIGHTS are for another detector, so {node.DETECTOR} is used as it is")
+    if cfg.MODEL.DETR.WEIGHTS and uses_hub_detector(cfg) and not (cfg.MODEL.DETR.TUNE and fits_its_weights(cfg)):
+        logger.warning(f"{node.DETECTOR} is used as it is, without MODEL.DETR.WEIGHTS")
         cfg.MODEL.DETR.WEIGHTS = ""
         cfg.MODEL.DETR.TUNE = node.RESCORE_DETECTIONS = False
     return cfg
@@ -84,6 +90,8 @@ def take_trained_vocabulary(cfg: CfgNode) -> None:
     check_weights_are_trusted(cfg)
     if vocabulary := checkpoint_vocabulary(cfg.MODEL.WEIGHTS) or get_vocabulary(cfg):
         set_vocabulary(cfg, vocabulary)
+    if checkpoint_vocabulary(cfg.MODEL.WEIGHTS):
+        cfg.MODEL.DETR.WEIGHTS = cfg.MODEL.SCENE_GRAPH.RELATION_WEIGHTS = ""
     cfg.MODEL.TIMM.PRETRAINED &= not cfg.MODEL.WEIGHTS
     cfg.MODEL.DETR.PRETRAINED &= not cfg.MODEL.WEIGHTS
     cfg.MODEL.SCENE_GRAPH.NEW_VOCABULARY = False

@@ -79,10 +79,3 @@ class Scope:
 
     objects: np.ndarray
     predicates: np.ndarray
-
-    @classmethod
-    def of(cls, own: Vocabulary, shared: Vocabulary) -> "Scope | None":
-        """None if `own` has every class."""
-        if not shared - own:
-            return None
-        return cls(match_names(shared.objects, own.objects) >= 0, match_names(shared.predicates, own.predicates) >= 0)

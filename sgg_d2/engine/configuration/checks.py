@@ -52,6 +52,8 @@ def _unsupported(cfg: CfgNode) -> Iterator[tuple[tuple[str, ...], str]]:
     if tunes_detector(cfg):
         keys = ("MODEL.SCENE_GRAPH.RELABEL_DETECTIONS", "MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS")
         yield keys, "it is for a box head's detections (SCENE_GRAPH.DETECTOR rcnn)"
+    if node.DETECTOR == "rcnn":
+        yield ("MODEL.DETR.WEIGHTS",), "they are for a Hugging Face detector (SCENE_GRAPH.DETECTOR)"
     if not model.LOAD_PROPOSALS:
         yield ("DATASETS.PROPOSAL_FILES_",), "it needs MODEL.LOAD_PROPOSALS True"
     if not model.KEYPOINT_ON:

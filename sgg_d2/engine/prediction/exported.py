@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,17 @@ class ExportedPredictor(BasePredictor):
         options = runtime.SessionOptions()
         options.log_severity_level = 4  # Errors are raised, so they need not be printed too.
         try:
-            # From bytes, so that the file can't name other files to read.
-            self._session = runtime.InferenceSession(self._path.read_bytes(), options, ["CPUExecutionProvider"])
+            with tempfile.TemporaryDirectory() as nothing:
+                # A file may name others to take tensors from. They are looked for in an empty folder.
+                options.add_session_config_entry("session.model_external_initializers_file_folder_path", nothing)
+                self._session = runtime.InferenceSession(self._path.read_bytes(), options, ["CPUExecutionProvider"])
             facts = {key: json.loads(text) for key, text in self._session.get_modelmeta().custom_metadata_map.items()}
-            self.vocabulary = Vocabulary(tuple(facts["object_classes"]), tuple(facts["predicate_classes"]))
-            self.aliases, self.short_side = facts["aliases"], facts["short_side"]
-            self.show_top_k, self.show_threshold = facts["show_top_k"], facts["show_threshold"]
+            self.vocabulary = Vocabulary(
+                *(tuple(map(str, facts[f"{kind}_classes"])) for kind in ("object", "predicate"))
+            )
+            self.aliases = [list(map(str, group)) for group in facts["aliases"]]
+            self.short_side, self.show_top_k = int(facts["short_side"]), int(facts["show_top_k"])
+            self.show_threshold = float(facts["show_threshold"])
         except Exception as error:  # The runtime's errors have no common base.
             raise InputError(f"{path} is not a file that `sgg-d2 export` wrote: {_first_line(error)}") from None
         self.predicates = self.vocabulary.predicates
@@ -78,6 +84,9 @@ class ExportedPredictor(BasePredictor):
             feed |= dict(zip(GIVEN_INPUTS, map(np.asarray, values, ("float32", "int64", "float32")), strict=True))
         try:
             boxes, classes, scores, pairs, predicates, predicate_scores = self._session.run(OUTPUTS, feed)
+            limits = (len(self.vocabulary.objects), len(boxes), len(self.predicates))
+            if any((rows >= limit).any() for rows, limit in zip((classes, pairs, predicates), limits, strict=True)):
+                raise ValueError("its outputs don't fit its lists of names")
         except Exception as error:
             raise InputError(
                 f"{self._path} failed on {item['file_name'] or 'an image'}: {_first_line(error)}"

@@ -19,6 +19,7 @@ from ...data.catalog import is_triples_file
 from ...data.dataset import some_of
 from ...data.images import check_images
 from ...data.low_label import split_by_file, split_by_fraction
+from ...data.mirror import mirrored_classes
 from ...data.proposals import with_proposals
 from ...data.registry import publish_dataset
 from ...data.triple_sampler import TripleSampler
@@ -26,7 +27,7 @@ from ...data.triples import Triples
 from ...errors import InputError
 from ...modeling.relations.heads import reads_predicate_names
 from ...structures import LabelCounts, SceneGraph, Vocabulary
-from ...structures.vocabulary import Scope
+from ...structures.vocabulary import Scope, match_names
 from ..checkpoint import checkpoint_vocabulary, last_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class TrainingData:
         data = cls(_choose_vocabulary(cfg, sources if reads_predicate_names(cfg) else main))
         for position, source in enumerate(sources):
             source = source.with_aliases(aliases, data.vocabulary)
-            scope = Scope.of(source.vocabulary, data.vocabulary)
+            scope = _scope(source.vocabulary, data.vocabulary, cfg.INPUT.SIDE_WORDS)
             source = source.with_vocabulary(data.vocabulary)
             if isinstance(source, Triples):
                 data.triples.append(source)
@@ -139,6 +140,16 @@ class TrainingData:
         self.photographs += dataset.graphs
 
 
+def _scope(own: Vocabulary, shared: Vocabulary, side_words: list[list[str]]) -> Scope | None:
+    """The classes of `own`, and those that they become in a mirror image. None if that is all of `shared`."""
+    masks = []
+    for kind in ("objects", "predicates"):
+        names = getattr(shared, kind)
+        is_own, partners = match_names(names, getattr(own, kind)) >= 0, mirrored_classes(names, side_words)
+        masks.append(is_own | (is_own[partners] & (partners >= 0)))
+    return None if all(mask.all() for mask in masks) else Scope(*masks)
+
+
 def _read(name: str, image_root: str = "") -> GraphDataset | Triples:
     return load_triples(name) if is_triples_file(name) else load_dataset(name, image_root=image_root)
 
@@ -147,9 +158,11 @@ def _choose_vocabulary(cfg: CfgNode, sources: list[GraphDataset | Triples]) -> V
     """The checkpoint's if there is one, else the config's, else the data's. Triples adapt to any of them."""
     annotated = [source.vocabulary for source in sources if isinstance(source, GraphDataset)]
     from_data = functools.reduce(operator.or_, annotated or [source.vocabulary for source in sources])
-    # Where the data have several names for one class, the first of its group stands for it.
+    # Where the data have several names for one class, the first of its group stands for it. Names that the starter
+    # model tells apart stay apart.
+    kept_apart = from_data - (from_data - get_vocabulary(cfg)) if not cfg.MODEL.WEIGHTS else Vocabulary()
     for group in cfg.MODEL.SCENE_GRAPH.ALIASES:
-        from_data = from_data.by_alias(_first_of(group, from_data), [group]) | Vocabulary()
+        from_data = from_data.by_alias(_first_of(group, from_data) | kept_apart, [group]) | Vocabulary()
     if cfg.MODEL.SCENE_GRAPH.NEW_VOCABULARY:
         return from_data
     if not (trained := checkpoint_vocabulary(cfg.MODEL.WEIGHTS)):

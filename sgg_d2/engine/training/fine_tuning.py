@@ -46,8 +46,9 @@ def rows_by_name(
     )
     fresh, leading = model.state_dict(), model.relation_branch.head.leading_rows
     weights = {key.replace(".relation_stage.", ".relation_branch."): value for key, value in weights.items()}
-    # Counts are taken anew, and would otherwise be made dense.
-    weights = {key: value for key, value in weights.items() if not key.endswith(".counts")}
+    # Counts are taken anew, and would otherwise be made dense. So is the choice of classes that a DETR is taught.
+    anew = (".counts", ".is_taught", ".known_classes")
+    weights = {key: value for key, value in weights.items() if not key.endswith(anew)}
     for key, axes in _class_axes(model, cfg).items():
         if (old := weights.get(key)) is None or old.dim() != fresh[key].dim():
             continue

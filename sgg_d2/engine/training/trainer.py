@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from detectron2.config import CfgNode
 from detectron2.engine.hooks import EvalHook
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators, inference_on_dataset
@@ -23,6 +24,7 @@ from ...modeling.weight_files import read_part
 from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
 from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
+from ..configuration import STARTER_CONFIG, load_config
 from ..evaluation.results import Results, save_results
 from ..evaluation.testing import ShapeEvaluator, build_test_loader, naming_classes
 from .base import SafeTrainer, bare
@@ -58,9 +60,10 @@ class Trainer(SafeTrainer):
             node.RELATION_WEIGHTS = cfg.MODEL.DETR.WEIGHTS = ""
         self._data = RunData.read_for_training(cfg)
         training = self._data.training
-        if node.NEW_VOCABULARY and Vocabulary(predicates=tuple(cfg.TEST.PREDICATES)) - training.vocabulary:
-            logger.info("TEST.PREDICATES has names outside the new vocabulary, so all of the new ones are predicted")
-            cfg.TEST.PREDICATES = []
+        if cfg.TEST.PREDICATES and list(cfg.TEST.PREDICATES) == load_config(STARTER_CONFIG).TEST.PREDICATES:
+            # Whoever fine-tunes the starter model wants their own predicates from it.
+            used = np.unique(training.label_counts().triples[:, 1])
+            cfg.TEST.PREDICATES = [training.vocabulary.predicates[index] for index in used]
         choose_sizes(cfg, training.photographs)
         if tunes_detector(cfg):
             self._complete_detr(cfg)
@@ -176,7 +179,7 @@ class Trainer(SafeTrainer):
         cfg.MODEL.DETR.ARCHITECTURE = describe_detr(cfg)
 
     def _check_frozen_detector(self, cfg: CfgNode) -> None:
-        if not cfg.MODEL.WEIGHTS:
+        if not (cfg.MODEL.WEIGHTS or cfg.MODEL.DETR.WEIGHTS):
             raise InputError("FREEZE_DETECTOR would keep the detector at random: set MODEL.WEIGHTS to a trained one")
         ours = Vocabulary(get_vocabulary(cfg).objects).by_alias(self._trained, cfg.MODEL.SCENE_GRAPH.ALIASES)
         if self._trained and cfg.MODEL.SCENE_GRAPH.NODES != "proposals" and (new := ours - self._trained):

@@ -15,6 +15,9 @@ from ..weight_files import read_part
 
 _MAX_LAYERS, _MAX_WEIGHTS, _MAX_QUERIES = 64, 5e8, 1000
 _AS_IT_IS = "To use that detector as it is, set MODEL.DETR.TUNE False and MODEL.SCENE_GRAPH.RESCORE_DETECTIONS False"
+# COCO numbered these classes but never annotated them. Its detectors name them, and never find one.
+_NOT_IN_COCO = {12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate"}
+_NOT_IN_COCO |= {66: "mirror", 68: "window", 69: "desk", 71: "door", 83: "blender"}
 _DETR_KEYS = (
     "activation_function",
     "bbox_cost",
@@ -67,7 +70,9 @@ def describe_detr(cfg: CfgNode) -> str:
 
 def detr_labels(config: Any) -> list[str]:
     """By number. One that the detector leaves unused is blank."""
-    return ["" if (name := config.id2label[number]) == "N/A" else name for number in range(config.num_labels)]
+    names = [config.id2label[number] for number in range(config.num_labels)]
+    is_coco = all(names[number : number + 1] == [name] for number, name in _NOT_IN_COCO.items())
+    return ["" if name == "N/A" or (is_coco and name in _NOT_IN_COCO.values()) else name for name in names]
 
 
 def build_detr(cfg: CfgNode) -> Any:

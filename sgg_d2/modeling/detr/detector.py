@@ -22,7 +22,7 @@ from .architecture import build_detr, detr_labels, require_fitting_weights
 from .cells import CellDetector
 from .decoder import DetrQueries, silent_layer
 from .encoder import FrozenDetrEncoder
-from .known import KnownClasses
+from .known import KnownClasses, as_guess
 from .losses import NEVER, Guess, MatchedLoss, frame
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class TunedDetr(nn.Module):
     """
 
     is_taught: Tensor
+    known_classes: Tensor
 
     @configurable
     def __init__(
@@ -71,8 +72,11 @@ class TunedDetr(nn.Module):
         channels, count = feature_shape.channels, len(sources)
         self.encoder = FrozenDetrEncoder(model.model, input_format)
         self.queries = DetrQueries(model, sources, channels, layers)
-        self.known = None if known_classes is None else KnownClasses(model, known_classes, count)
-        self.register_buffer("is_taught", (torch.tensor([*sources]) < 0) | (self.known is None), persistent=False)
+        self.known = None if known_classes is None else KnownClasses(model)
+        # Saved with the weights, which would not fit the division that other aliases give.
+        is_taught = (torch.tensor([*sources]) < 0) | (self.known is None)
+        self.register_buffer("is_taught", is_taught, persistent=self.known is not None)
+        self.register_buffer("known_classes", None if known_classes is None else torch.tensor([*known_classes]))
         self.cells = CellDetector(channels, cell_width, count) if cell_width else None
         # A class's logit also reads the backbone's features under the box.
         self.to_classes = nn.ModuleList(
@@ -171,7 +175,8 @@ class TunedDetr(nn.Module):
             guesses.append([self._with_appearance(guess, kind, cells[image], size) for kind, guess in enumerate(own)])
             parts = [self._detections(*guess, size, kind) for kind, guess in enumerate(guesses[-1])]
             if self.known is not None:
-                parts.append(self._detections(*self.known.as_guess(known[image]), size, _KNOWN))
+                guess = as_guess(known[image], self.known_classes, len(self.is_taught))
+                parts.append(self._detections(*guess, size, _KNOWN))
             found.append(_joined(parts))
         return found, {} if targets is None else self._losses(guesses, targets)
 

@@ -270,7 +270,7 @@ class RelationBranch(nn.Module):
         """One image's training pairs and targets. Its context is what would be proposed, if anything would be."""
         image, proposed = nodes[number], None
         if self.proposer and self.sampler.context_pairs_per_image and self.proposer.applies_to(len(image)):
-            maps, boxes = {name: level[number, None] for name, level in features.items()}, image.proposal_boxes
+            maps, boxes = {name: level[number, None].float() for name, level in features.items()}, image.proposal_boxes
             candidates = all_pairs(len(image), boxes.device, self_pairs=self.sampler.self_relations)
             # By appearance, where there is any: the edges must not give the labels away.
             known = Instances(image.image_size, pred_boxes=boxes, **{} if maps else {"pred_classes": image.gt_classes})

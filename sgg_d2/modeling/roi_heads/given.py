@@ -21,12 +21,14 @@ class GivenBoxROIHeads(RelationROIHeads):
 
     Args:
         detector_is_tuned: that detector is a part of the model, and trains with it.
+        detector_has_weights: it is built with trained ones, so that it can be frozen with no checkpoint.
     """
 
     @configurable
-    def __init__(self, *, detector_is_tuned: bool = False, **kwargs: Any) -> None:
+    def __init__(self, *, detector_is_tuned: bool = False, detector_has_weights: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.detector_is_tuned = detector_is_tuned
+        self.detector_has_weights = detector_has_weights
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -38,6 +40,7 @@ class GivenBoxROIHeads(RelationROIHeads):
             **cls._node_options(cfg),
             "relation_branch": RelationBranch(cfg, input_shape),
             "detector_is_tuned": tunes_detector(cfg),
+            "detector_has_weights": bool(cfg.MODEL.DETR.WEIGHTS),
         }
 
     @property
@@ -66,5 +69,5 @@ class GivenBoxROIHeads(RelationROIHeads):
 
     def _check_frozen_weights(self) -> None:
         # Otherwise there is only a backbone to freeze, which may have come with its own weights.
-        if self.detector_is_tuned:
+        if self.detector_is_tuned and not self.detector_has_weights:
             super()._check_frozen_weights()

@@ -45,7 +45,7 @@ class LabellingHead(RelationHead):
 
         At test time, an object whose label is given has logits of zero.
         """
-        if not self.training and (graph.labels >= 0).all():
+        if not self.training and len(graph.labels) and (graph.labels >= 0).all():
             return [geometry.new_zeros(graph.labels.shape[0], self.unknown + 1)] * 2, graph.labels
         by_appearance = self.object_classifier(graph.object_features) * graph.has_pixels
         by_context = self.context(self._labels(graph, by_appearance), geometry, graph.pairs)
