@@ -9,7 +9,5 @@ DATASETS:
   # VRD's photographs have far more boxes, so they are met three times as often. A tenth is left for validation.
   TRAIN: ["output/starter_data/vrd.json[:90%]", "output/starter_data/vrd.json[:90%]",
     "output/starter_data/vrd.json[:90%]", output/starter_data/everyday_things.json]
-INPUT:
-  MIN_SIZE_TRAIN: [384, 432, 480]
 SOLVER:
-  MAX_ITER: 3600
+  MAX_ITER: 2400

@@ -11,7 +11,9 @@ DATASETS:
   # VRD's graphs are the richest, so they are met twice as often.
   IMAGE_FREE: [output/starter_data/vrd_graphs.json, output/starter_data/vrd_graphs.json,
     output/starter_data/flickr_graphs.json, output/starter_data/vg_graphs.json]
+INPUT:
+  MIN_SIZE_TRAIN: [384]
 SOLVER:
-  IMS_PER_BATCH: 8
+  IMS_PER_BATCH: 12
   GRAPHS_PER_BATCH: 40
-  MAX_ITER: 3600
+  MAX_ITER: 4400

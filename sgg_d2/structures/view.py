@@ -9,6 +9,7 @@ from .graph import SceneGraph
 
 # Two boxes show one object if they overlap this much and have one class, or that much whatever their classes.
 _SAME_CLASS_IOU, _ANY_CLASS_IOU = 0.6, 0.9
+_SAME_PLACE_IOU = 0.45
 # A detection that lies this far inside another of its class is most likely a part of the same object.
 _INSIDE = 0.85
 # A fourth "person wear shirt" adds nothing, and crowds out something that would.
@@ -43,14 +44,17 @@ def _distinct_facts(graph: SceneGraph, threshold: float, limit: int) -> list[int
     """Rows by falling score, without those that repeat a better one or join an object to its own duplicate."""
     scores, objects, triples = graph.triplet_scores(), first_boxes(graph), graph.triples()
     is_usable = (scores >= threshold) & ~_joins_duplicates(graph, objects)
-    rows, said, alike = [], set[object](), Counter[tuple[int, ...]]()
+    is_same_place = box_iou(graph.boxes, graph.boxes) >= _SAME_PLACE_IOU
+    rows: list[int] = []
     for row in np.flatnonzero(is_usable)[np.argsort(-scores[is_usable], kind="stable")].tolist():
-        ends, triple = objects[graph.pairs[row]].tolist(), tuple(triples[row].tolist())
-        # That one clock is above three people is one fact.
-        facts = {frozenset(ends), (ends[0], *triple[1:])}
-        if not facts & said and alike[triple] < _MAX_ALIKE:
-            said |= facts
-            alike[triple] += 1
+        pair, others = graph.pairs[row], graph.pairs[rows]
+        is_same_end, agrees = objects[others] == objects[pair], triples[rows] == triples[row]
+        has_same_objects = is_same_end.all(axis=1) | (objects[others] == objects[pair[::-1]]).all(axis=1)
+        # That one clock is above three people is one fact. So is that a bus is on a road and on a street.
+        is_more_of_a_kind = is_same_end[:, 0] & agrees[:, 2]
+        is_renamed = is_same_place[others, pair].all(axis=1) & is_same_end.any(axis=1)
+        repeats = has_same_objects | agrees[:, 1] & (is_more_of_a_kind | is_renamed)
+        if not repeats.any() and agrees.all(axis=1).sum() < _MAX_ALIKE:
             rows.append(row)
         if len(rows) == limit:
             break

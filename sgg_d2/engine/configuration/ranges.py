@@ -50,7 +50,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     r"WEIGHT_DECAY\w*|LOGIT_ADJUSTMENT": (0, 10),
     r"CHECKPOINT_PERIOD|MIN_ITER": (1, 1e12),
     r"_ITERS?|STEPS|PERIOD": (0, 1e12),
-    r"PIXEL_MEAN|_BONUS": (-1e3, 1e3),
+    r"PIXEL_MEAN": (-1e3, 1e3),
     r"": (0, 1e6),
 }
 _CHOICES = {

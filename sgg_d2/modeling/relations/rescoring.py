@@ -27,7 +27,11 @@ class DetectionRescorer(nn.Module):
     def forward(self, detections: list[Instances]) -> list[Instances]:
         """Each image's `pred_boxes`, `pred_classes` and `scores`, with the new scores and the best first."""
         for image in detections:
-            image.scores = self._logits(image).sigmoid()
+            scores = self._logits(image).sigmoid()
+            if image.has("origin"):
+                # Annotators pass over many true objects, so a detector that was kept as it is keeps half the say.
+                scores = torch.where(image.origin < 0, (scores * image.scores).sqrt(), scores)
+            image.scores = scores
         return [image[image.scores.argsort(descending=True, stable=True)] for image in detections]
 
     def losses(self, detections: list[Instances], targets: list[Instances]) -> dict[str, Tensor]:

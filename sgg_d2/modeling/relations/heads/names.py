@@ -32,9 +32,8 @@ class NamesHead(IndependentPredicates):
         label_dropout: the share of names that training hides in photographs, so that the network looks.
         feature_dropout: of the appearance.
         pixel_weight: a prediction mixes the states with and without the appearance; this is the share with it.
-        novelty_bonus, affinity_bonus: an untrained predicate has no evidence of its own, and would always lose to a
-            common one. As far as it is unlike the trained ones, its logit gains the first, and the second times how
-            much its name resembles the object's, as "ski on" does "skis".
+        affinity_bonus: an untrained predicate has no evidence of its own, and would always lose to a common one. As
+            far as it is unlike the trained ones, its logit gains this times its name's likeness to the object's.
     """
 
     config_node = "NAMES"
@@ -52,12 +51,11 @@ class NamesHead(IndependentPredicates):
         label_dropout: float = 0.2,
         feature_dropout: float = 0.4,
         pixel_weight: float = 0.6,
-        novelty_bonus: float = 0.0,
-        affinity_bonus: float = 0.0,
+        affinity_bonus: float = 20.0,
     ) -> None:
         super().__init__()
         self.label_dropout, self.pixel_weight = label_dropout, pixel_weight
-        self.novelty_bonus, self.affinity_bonus = novelty_bonus, affinity_bonus
+        self.affinity_bonus = affinity_bonus
         self.objects = NameSchemata(
             encoder=text_encoder, text_dim=text_dim, num_classes=spec.num_classes, width=width, noise=name_noise
         )
@@ -150,4 +148,4 @@ class NamesHead(IndependentPredicates):
     def _bonus(self, labels: Tensor) -> Tensor:
         """(N, extra predicates) for the pairs that have each node as their object."""
         affinity = (self.objects.all_embeddings[labels] @ self.predicates.extra_embeddings.T) * (labels[:, None] >= 0)
-        return self.predicates.novelty() * (self.novelty_bonus + self.affinity_bonus * affinity.float())
+        return self.predicates.novelty() * self.affinity_bonus * affinity.float()
