@@ -1,4 +1,5 @@
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +9,16 @@ import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.logger import setup_logger
 from helpers import GRAPH, TINY, add_shapes, changed_copy, flat, save_tiny_text_encoder
+from huggingface_hub import constants
 
 from sgg_d2.cli import main
 from sgg_d2.data.shapes import write_scenes
+
+
+def pytest_configure():
+    # The hub's HTTP library overflows on a timeout of more than 24 days, which some mirrors ask for.
+    if constants.HF_HUB_ETAG_TIMEOUT > 3600:
+        constants.HF_HUB_ETAG_TIMEOUT, os.environ["HF_HUB_ETAG_TIMEOUT"] = 3600, "3600"
 
 
 @pytest.fixture(autouse=True)

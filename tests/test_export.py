@@ -175,3 +175,15 @@ def test_a_file_can_take_no_tensor_from_another(cli, exported, scenes):
     onnx.save(onnx.load(exported), "outside.onnx", save_as_external_data=True, location="private.bin")
     run = cli("predict", "--model", "outside.onnx", "--output", "out", scenes.with_name("0000.png"))
     assert_refused(run, "outside.onnx is not a file that")
+
+
+def test_int8_rounds_the_backbone_and_keeps_the_graph(cli, model_folder, scenes):
+    photographs, model = sorted(scenes.parent.glob("*.png")), Predictor(model_folder)
+    run = cli(
+        "export", "--model", model_folder, "--given-boxes", "--int8", "--output", "m.onnx", "--check", *photographs
+    )
+    assert (run.status, run.err) == (0, "")
+    assert onnx.TensorProto.INT8 in {tensor.data_type for tensor in onnx.load("m.onnx").graph.initializer}
+    given = (photographs[0], [[5, 5, 60, 50], [40, 30, 110, 100]], model.vocabulary.objects[:2])
+    differences = np.abs(model(*given).graph.triplet_scores() - Predictor("m.onnx")(*given).graph.triplet_scores())
+    assert 0 < differences.max() < 0.02

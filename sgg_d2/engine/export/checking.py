@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import cbook
@@ -15,9 +16,17 @@ from ..prediction.exported import ExportedPredictor
 from ..prediction.predictor import Predictor
 
 _TRIPLETS = 20
-_SAME_BOX_IOU, _SAME_SCORE = 0.95, 0.01
-# Rounding can tip a box over a threshold, and with it a few triplets.
-_CLOSE_SHARE = 0.8
+
+
+class Tolerance(NamedTuple):
+    """When two triplets are the same, and the share that must be: rounding can tip a box over a threshold."""
+
+    box_iou: float
+    score: float
+    share: float
+
+
+EXACT, ROUNDED = Tolerance(0.95, 0.01, 0.8), Tolerance(0.7, 0.1, 0.5)
 
 
 @dataclass(frozen=True)
@@ -27,10 +36,11 @@ class Agreement:
     images: int
     compared: int
     same: int
+    tolerance: Tolerance
 
     @property
     def is_close(self) -> bool:
-        return self.same >= _CLOSE_SHARE * self.compared
+        return self.same >= self.tolerance.share * self.compared
 
     def __str__(self) -> str:
         if not self.compared:
@@ -56,7 +66,9 @@ def example_boxes(predictor: Predictor, image: np.ndarray, count: int) -> tuple[
     return boxes.astype(np.float32), labels, generator.uniform(0.5, 1, count).astype(np.float32)
 
 
-def compare(predictor: Predictor, exported: ExportedPredictor, images: list[np.ndarray]) -> Agreement:
+def compare(
+    predictor: Predictor, exported: ExportedPredictor, images: list[np.ndarray], tolerance: Tolerance
+) -> Agreement:
     compared = same = 0
     for number, image in enumerate(images):
         arguments: tuple = ()
@@ -68,15 +80,15 @@ def compare(predictor: Predictor, exported: ExportedPredictor, images: list[np.n
                 scores,
             )
         ours, theirs = (side(image, *arguments).graph for side in (predictor, exported))
-        for found in (shared_triplets(ours, theirs), shared_triplets(theirs, ours)):
+        for found in (_shared(ours, theirs, tolerance), _shared(theirs, ours, tolerance)):
             compared, same = compared + len(found), same + int(found.sum())
-    return Agreement(len(images), compared, same)
+    return Agreement(len(images), compared, same, tolerance)
 
 
-def shared_triplets(graph: SceneGraph, other: SceneGraph) -> np.ndarray:
+def _shared(graph: SceneGraph, other: SceneGraph, tolerance: Tolerance) -> np.ndarray:
     """For each of `graph`'s best triplets, whether `other` has it too."""
     graph = graph.select_relations(slice(_TRIPLETS))
-    is_same = (box_iou(graph.boxes, other.boxes) >= _SAME_BOX_IOU) & (graph.classes[:, None] == other.classes)
+    is_same = (box_iou(graph.boxes, other.boxes) >= tolerance.box_iou) & (graph.classes[:, None] == other.classes)
     matches = is_same[graph.pairs[:, 0]][:, other.pairs[:, 0]] & is_same[graph.pairs[:, 1]][:, other.pairs[:, 1]]
     matches &= graph.predicates[:, None] == other.predicates
-    return (matches & (np.abs(graph.triplet_scores()[:, None] - other.triplet_scores()) < _SAME_SCORE)).any(axis=1)
+    return (matches & (np.abs(graph.triplet_scores()[:, None] - other.triplet_scores()) < tolerance.score)).any(axis=1)

@@ -20,7 +20,8 @@ def _resize(mode: str) -> Callable[..., Any]:
 
     def resize(graph: Any, maps: Any, size: Any, *_: Any) -> Any:
         size = graph.op("Cast", size, to_i=torch.onnx.TensorProtoDataType.INT64)
-        sizes = graph.op("Concat", graph.op("Shape", maps, end_i=2), size, axis_i=0)
+        leading = graph.op("Gather", graph.op("Shape", maps), _constant(graph, [0, 1]))
+        sizes = graph.op("Concat", leading, size, axis_i=0)
         absent = symbolic_helper._optional_input_placeholder_tensor(graph)
         return graph.op("Resize", maps, absent, absent, sizes, coordinate_transformation_mode_s="half_pixel", **options)
 

@@ -13,24 +13,30 @@ from ...files import replacing
 from ...modeling.meta_arch.box_sources import HubBoxes
 from ..prediction.exported import GIVEN_INPUTS, OUTPUTS, ExportedPredictor, import_extra
 from ..prediction.predictor import Predictor
-from .checking import Agreement, compare, example_boxes, example_images
+from .checking import EXACT, ROUNDED, Agreement, compare, example_boxes, example_images
 from .operators import OPSET, further_operators
+from .quantizing import quantize
 from .whole_model import WholeModel
 
 
-def export(predictor: Predictor, path: Path, *, given_boxes: bool = False, images: Sequence[Path] = ()) -> Agreement:
+def export(
+    predictor: Predictor, path: Path, *, given_boxes: bool = False, int8: bool = False, images: Sequence[Path] = ()
+) -> Agreement:
     """Write `path`, and say how closely it follows PyTorch on `images`, or else on a few stock ones."""
     _require_exportable(predictor, path, given_boxes)
     onnx, _ = import_extra("onnx"), import_extra("onnxruntime")
     pictures = example_images(images)
     predictor.model.set_extra_classes((), with_detector=False)
     with replacing(path) as scratch:
-        _trace(predictor, pictures[0], scratch, given_boxes)
+        feeds = [_feed(predictor, picture, given_boxes) for picture in pictures]
+        _trace(predictor, feeds[0], scratch)
+        if int8:
+            quantize(onnx.load(scratch, format="protobuf"), scratch, feeds)
         model = onnx.load(scratch, format="protobuf")
         onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _metadata(predictor).items()})
         onnx.save(model, scratch, format="protobuf")
         try:
-            agreement = compare(predictor, ExportedPredictor(scratch), pictures)
+            agreement = compare(predictor, ExportedPredictor(scratch), pictures, ROUNDED if int8 else EXACT)
         except InputError as error:
             raise InputError(f"this model can't be exported: {error}") from None
         if not agreement.is_close:
@@ -52,10 +58,13 @@ def _require_exportable(predictor: Predictor, path: Path, given_boxes: bool) -> 
         raise InputError(f"{type(model.relation_branch.head).__name__} loops over the objects, so it can't be exported")
 
 
-def _trace(predictor: Predictor, image: np.ndarray, path: Path, given_boxes: bool) -> None:
-    inputs = {"image": torch.from_numpy(image)}
-    if given_boxes:
-        inputs |= dict(zip(GIVEN_INPUTS, map(torch.from_numpy, example_boxes(predictor, image, 4)), strict=True))
+def _feed(predictor: Predictor, image: np.ndarray, given_boxes: bool) -> dict[str, np.ndarray]:
+    boxes = dict(zip(GIVEN_INPUTS, example_boxes(predictor, image, 4), strict=True)) if given_boxes else {}
+    return {"image": image} | boxes
+
+
+def _trace(predictor: Predictor, feed: dict[str, np.ndarray], path: Path) -> None:
+    inputs = {name: torch.from_numpy(values) for name, values in feed.items()}
     axes = {name: {0: "objects"} for name in (*list(inputs)[1:], *OUTPUTS[:3])} | {"image": {0: "height", 1: "width"}}
     with warnings.catch_warnings(), further_operators(), torch.no_grad():
         # The tracer warns of every check on a size. The comparison afterwards shows whether any mattered.

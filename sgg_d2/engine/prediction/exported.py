@@ -17,6 +17,7 @@ from .base import BasePredictor
 
 GIVEN_INPUTS = ("given_boxes", "given_labels", "given_scores")
 OUTPUTS = ("boxes", "labels", "scores", "pairs", "predicates", "relation_scores")
+_FACTS = ("object_classes", "predicate_classes", "aliases", "short_side", "show_top_k", "show_threshold")
 
 
 def import_extra(name: str) -> Any:
@@ -44,7 +45,8 @@ class ExportedPredictor(BasePredictor):
                 # A file may name others to take tensors from. They are looked for in an empty folder.
                 options.add_session_config_entry("session.model_external_initializers_file_folder_path", nothing)
                 self._session = runtime.InferenceSession(self._path.read_bytes(), options, ["CPUExecutionProvider"])
-            facts = {key: json.loads(text) for key, text in self._session.get_modelmeta().custom_metadata_map.items()}
+            stored = self._session.get_modelmeta().custom_metadata_map
+            facts = {key: json.loads(stored[key]) for key in _FACTS}
             self.vocabulary = Vocabulary(
                 *(tuple(map(str, facts[f"{kind}_classes"])) for kind in ("object", "predicate"))
             )
