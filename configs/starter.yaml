@@ -1,15 +1,16 @@
-# The model behind `sgg-d2 predict` with no --model: DETR's objects, related by their names and boxes.
+# The model behind `sgg-d2 predict` with no --model. docs/starter.md is its card.
 _BASE_: base/starter_classes.yaml
+OUTPUT_DIR: output/starter
 MODEL:
-  ROI_HEADS:
-    SCORE_THRESH_TEST: 0.8
+  DETR:
+    WEIGHTS: sgg_d2://starter/detector.safetensors
   SCENE_GRAPH:
-    DETECTOR: facebook/detr-resnet-50
     RELATION_WEIGHTS: sgg_d2://starter/relations.safetensors
-    NODE_NMS_THRESH: 0.7
-INPUT:
-  MIN_SIZE_TEST: 600
-  MAX_SIZE_TEST: 1000
+# For fine-tuning.
+SOLVER:
+  BASE_LR: 0.001
+  MIN_ITER: 600
 TEST:
-  TASKS: [predcls, sgdet]
-  SHOW_THRESHOLD: 0.2
+  PREDICATES: ['on', in, has, wear, hold, ride, sit on, stand on, lie on, eat, look at, play with, next to, behind,
+    in front of, above, under]
+  SHOW_THRESHOLD: 0.08

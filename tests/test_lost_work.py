@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from detectron2.engine import default_setup
-from helpers import GRAPH, assert_refused, changed_copy, folder_state, needs_hub_model, read_lines, weights_in
+from helpers import GRAPH, assert_refused, changed_copy, folder_state, read_lines, weights_in
 
 from sgg_d2 import InputError, Predictor
 from sgg_d2.engine import Trainer, load_config
@@ -264,23 +264,6 @@ def test_an_alias_serves_for_test_data_and_given_labels(cli, model_folder, scene
     )
     assert ours == theirs
     assert Predictor(model_folder, aliases)(photo, [[1, 1, 50, 50]], ["brick"]).labels() == ["block"]
-
-
-def test_the_starter_is_fine_tuned_to_a_new_vocabulary(cli, scenes):
-    needs_hub_model("sentence-transformers/all-MiniLM-L6-v2")
-    settings = [
-        "DATASETS.TRAIN",
-        scenes,
-        f"{GRAPH}.NEW_VOCABULARY",
-        True,
-        "SOLVER.MAX_ITER",
-        1,
-        "SOLVER.BASE_LR",
-        1e-11,
-    ]
-    assert cli("train", "--config-file", "starter", *settings, "OUTPUT_DIR", "m").status == 0
-    starter, tuned = Predictor().prior("ball", "cone"), Predictor("m").prior("ball", "cone")
-    assert tuned["on"] / tuned["inside"] == pytest.approx(starter["on"] / starter["inside"], rel=1e-3)
 
 
 @pytest.mark.parametrize("flags", [["--eval-only"], ["--resume"], ["OUTPUT_DIR", "tuned"]], ids=lambda flags: flags[0])

@@ -1,6 +1,7 @@
 """Predicates by name, and learning from data sets that annotate different classes."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +149,9 @@ def test_kept_classes_are_found_as_the_pretrained_detector_finds_them_after_any_
     expected = theirs(pixels[None]).logits[0].softmax(dim=1)[:, kept].amax(dim=1).detach()
     torch.testing.assert_close(scores[found.origin == -1], expected.sort(descending=True).values, atol=1e-4, rtol=0)
     assert predictor.vocabulary.objects.index("teapot") not in found.pred_classes[found.origin >= 0]
+
+
+def test_a_text_encoder_that_lacks_its_vocabulary_is_refused(text_encoder):
+    shutil.copytree(text_encoder, "partial", ignore=shutil.ignore_patterns("tokenizer*", "vocab*"))
+    with pytest.raises(InputError, match="vocabulary is missing"):
+        embed_names("partial", ["on"])

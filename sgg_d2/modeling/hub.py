@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,14 @@ def load_from_hub(auto_class: str, name: str, **options: Any) -> Any:
     """`from_pretrained`, asking the network only for what is not cached, and running no code from the model."""
     transformers = quiet_transformers()
     may_download, name = not name.startswith(CACHED_ONLY), _plain(name)
-    load = partial(getattr(transformers, auto_class).from_pretrained, name, trust_remote_code=False, **options)
+
+    def load(**where: bool) -> Any:
+        loaded = getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options, **where)
+        # With its config and no vocabulary file, the library makes a tokenizer to which every word is unknown.
+        if auto_class == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_tokens):
+            raise OSError("its tokenizer's vocabulary is missing")
+        return loaded
+
     try:
         return load(local_files_only=True)
     except (OSError, ValueError) as error:
