@@ -46,12 +46,12 @@ def demo() -> None:
     print(f"\n{format_results({title: {key: found[key] for key in headline} for title, found in columns.items()})}")
     print(f"\nPictures: {FOLDER}/pictures/index.html\nError analysis: {FOLDER}/model/report.html\n")
 
-    # Rachel Michetti's photograph, CC0, as scikit-image ships it.
-    Image.fromarray(skimage.data.coffee()).save(FOLDER / "coffee.png")
-    if main(["predict", "--output", str(FOLDER / "photograph"), str(FOLDER / "coffee.png")]):
+    # Lav Varshney's photograph, CC0, as scikit-image ships it.
+    Image.fromarray(skimage.data.camera()).save(FOLDER / "camera.png")
+    if main(["predict", "--output", str(FOLDER / "photograph"), str(FOLDER / "camera.png")]):
         print("The photograph is left out, for the reason above. The rest of the demo is complete.")
     else:
-        print(f"\nA real photograph: {FOLDER}/photograph/coffee.overlay.jpg")
+        print(f"\nA real photograph: {FOLDER}/photograph/camera.overlay.jpg")
 
 
 if __name__ == "__main__":
