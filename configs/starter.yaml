@@ -7,6 +7,8 @@ MODEL:
   SCENE_GRAPH:
     RELATION_WEIGHTS: sgg_d2://starter/relations.safetensors
 # For fine-tuning.
+DATASETS:
+  HELD_OUT: 0.1
 SOLVER:
   BASE_LR: 0.001
   MIN_ITER: 600
@@ -14,3 +16,5 @@ TEST:
   PREDICATES: ['on', in, has, wear, hold, ride, sit on, stand on, lie on, eat, look at, play with, next to, behind,
     in front of, above, under]
   SHOW_THRESHOLD: 0.08
+  TOGETHER: [['on', left of], ['on', right of], ['on', to the left of], ['on', to the right of],
+    [hold, look at], [hold, eat], [behind, left of], [behind, right of], [in front of, left of], [in front of, right of]]

@@ -7,8 +7,10 @@ from detectron2.config import CfgNode
 
 from .errors import InputError
 from .structures import Vocabulary
+from .structures.view import View
 
 #: As INPUT.MIN_SIZE_TRAIN, MIN_SIZE_TEST or the one anchor size: training chooses it from the sizes of the boxes.
+#: As TEST.SHOW_THRESHOLD, it is chosen on the held-out photographs.
 FROM_DATA = -1
 
 
@@ -64,6 +66,13 @@ def reads_pixels(cfg: CfgNode, *, is_train: bool) -> bool:
 def get_vocabulary(cfg: CfgNode) -> Vocabulary:
     node = cfg.MODEL.SCENE_GRAPH
     return Vocabulary(tuple(node.OBJECT_CLASSES), tuple(node.PREDICATE_CLASSES))
+
+
+def get_view(cfg: CfgNode) -> View:
+    test = cfg.TEST
+    threshold = View.threshold if test.SHOW_THRESHOLD == FROM_DATA else test.SHOW_THRESHOLD
+    same_way, other_way = (tuple((a, b) for a, b in pairs) for pairs in (test.TOGETHER, test.TOGETHER_REVERSED))
+    return View(test.SHOW_TOP_K, threshold, same_way, other_way)
 
 
 def set_vocabulary(cfg: CfgNode, vocabulary: Vocabulary) -> None:
@@ -168,6 +177,10 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph.KEEP_ALL_DETECTIONS = False
     # In SGDet, relate only boxes that overlap, as Neural Motifs does. An image with none keeps all its pairs.
     graph.REQUIRE_OVERLAP = False
+    # Train only on such pairs too, related or not.
+    graph.REQUIRE_OVERLAP_TRAIN = False
+    # At each step, train a pair on one of its predicates, drawn at random, and not on all of them.
+    graph.ONE_PREDICATE_PER_PAIR = False
     # Learn from the detector's own boxes which of them are duplicates or false, and score them again.
     graph.RESCORE_DETECTIONS = False
     # Let the relation head's labels replace the detector's.
@@ -196,6 +209,10 @@ def _add_relation_branch_keys(cfg: CfgNode) -> None:
     graph.FREQUENCY_BIAS = False
     # At test time, favour rare predicates by dividing each by its training frequency to this power.
     graph.LOGIT_ADJUSTMENT = 0.0
+    # In training, weigh each predicate's loss in the same way.
+    graph.REWEIGHTING = 0.0
+    # At test time, subtract this share of the logits that a pair would have with nothing known of its two objects.
+    graph.TOTAL_DIRECT_EFFECT = 0.0
     # Predictions also hold each object's and each pair's final features.
     graph.OUTPUT_FEATURES = False
 
@@ -226,6 +243,9 @@ def _add_data_keys(cfg: CfgNode) -> None:
 
     # The folder of the images of DATASETS.TRAIN and TEST, if their annotations don't say.
     cfg.DATASETS.IMAGE_ROOT = ""
+
+    # Keep this share of the training photographs, up to 300, out of training, and calibrate the scores on them.
+    cfg.DATASETS.HELD_OUT = 0.0
 
     low_label = cfg.DATASETS.LOW_LABEL = CfgNode()
     # Train on this seeded share of the images in DATASETS.TRAIN, or on those that SPLIT_FILE lists.
@@ -282,5 +302,15 @@ def _add_test_keys(cfg: CfgNode) -> None:
     # evaluated on a test set's own.
     cfg.TEST.PREDICATES = []
     # `sgg-d2 predict` shows at most this many triplets, of at least this score, unless told otherwise.
-    cfg.TEST.SHOW_TOP_K = 10
-    cfg.TEST.SHOW_THRESHOLD = 0.05
+    cfg.TEST.SHOW_TOP_K = View.top_k
+    cfg.TEST.SHOW_THRESHOLD = View.threshold
+    # Pairs of predicates that can both be shown for two objects: the same way round, and in opposite directions.
+    # Training adds those that it finds in the data.
+    cfg.TEST.TOGETHER = []
+    cfg.TEST.TOGETHER_REVERSED = []
+    # For each task, the slope and intercept that map a triplet's logit. Training fills them; [] changes nothing.
+    cfg.TEST.CALIBRATION = CfgNode({"PREDCLS": [], "SGCLS": [], "SGDET": []})
+    # A true triplet that is listed twice counts once.
+    cfg.TEST.FILTER_REPEATS = False
+    # In mean recall, a predicate that the truth never uses counts as 0.
+    cfg.TEST.MEAN_OVER_VOCABULARY = False

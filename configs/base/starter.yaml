@@ -11,6 +11,8 @@ MODEL:
     # VRD's words for COCO's classes.
     ALIASES: [[bag, backpack, handbag], [ball, sports ball], [bike, bicycle], [hydrant, fire hydrant], [monitor, tv],
       [phone, cell phone], [plant, potted plant], [sofa, couch], [table, dining table]]
+DATASETS:
+  HELD_OUT: 0.0
 INPUT:
   MIN_SIZE_TRAIN: [432]
   MIN_SIZE_TEST: 432

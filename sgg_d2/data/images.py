@@ -73,6 +73,17 @@ def read_reduced_image(
         return np.array(image.reduce(factor) if factor > 1 else image), size
 
 
+def read_thumbnail(path: str | Path, side: int, *, ignore_exif: bool = False) -> np.ndarray:
+    """(side, side) upright brightnesses. A JPEG is not decoded whole."""
+    with _open(path) as image:
+        if image.format == "JPEG":
+            image.draft("L", (2 * side, 2 * side))
+            image = image if ignore_exif else ImageOps.exif_transpose(image)
+        else:
+            image = Image.fromarray(read_reduced_image(path, side, ignore_exif=ignore_exif)[0])
+        return np.asarray(image.convert("L").resize((side, side), Image.Resampling.BOX), np.float32)
+
+
 def _read_deep_colour(path: str | Path, ignore_exif: bool) -> np.ndarray:
     cv2 = import_opencv()
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION * ignore_exif

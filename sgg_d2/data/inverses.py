@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..structures import SceneGraph
+from .pair_table import PairTable
 
 _MIN_CASES = 5
 # Annotators use several words for one fact, so no inverse is ever the whole of the evidence.
 _MIN_SHARE = 0.6
-_MAX_GRAPHS = 5000
 
 
 @dataclass(frozen=True)
@@ -23,21 +23,14 @@ class Inverses:
     @classmethod
     def of(cls, graphs: Sequence[SceneGraph], num_predicates: int) -> "Inverses":
         """From pairs that are annotated both ways; for other predicates, from what their reverses look like."""
-        from scipy import sparse
+        table = PairTable.of(graphs, num_predicates)
+        return cls.in_table(table) if table else cls(np.full(num_predicates, -1))
 
-        graphs = [graph for graph in graphs[:: len(graphs) // _MAX_GRAPHS + 1] if len(graph.pairs)]
-        if not graphs:
-            return cls(np.full(num_predicates, -1))
-        starts = np.cumsum([0, *(len(graph.boxes) for graph in graphs)])
-        pairs = np.concatenate([graph.pairs + start for graph, start in zip(graphs, starts, strict=False)])
-        pairs, rows = np.unique(pairs, axis=0, return_inverse=True)
-        predicates = np.concatenate([graph.predicates for graph in graphs])
-        holds = sparse.csr_array(
-            (np.ones(len(rows), bool), (rows.ravel(), predicates)), (len(pairs), num_predicates)
-        ).astype(float)
-        boxes, classes = (np.concatenate([getattr(graph, name) for graph in graphs]) for name in ("boxes", "classes"))
-        annotated = _by_annotation(pairs, holds)
-        return cls(np.where(annotated >= 0, annotated, _by_layout(boxes[pairs], classes[pairs], holds)))
+    @classmethod
+    def in_table(cls, table: PairTable) -> "Inverses":
+        rows, reverses = table.both_ways()
+        annotated = _dominant(table.holds[rows].T @ table.holds[reverses], table.holds[rows].sum(axis=0))
+        return cls(np.where(annotated >= 0, annotated, _by_layout(table)))
 
     def implied(self, graph: SceneGraph) -> tuple[np.ndarray, np.ndarray]:
         """The (K, 2) pairs that have no annotation but follow from their reverse's, and their (K,) predicates."""
@@ -55,27 +48,14 @@ class Inverses:
         ]
 
 
-def _by_annotation(pairs: np.ndarray, holds: Any) -> np.ndarray:
-    """For (E, 2) distinct annotated `pairs`, and a sparse (E, P) table of the predicates that each `holds`."""
-    base = pairs.max() + 1
-    _, reverses, rows = np.intersect1d(*(pairs @ [[base, 1], [1, base]]).T, return_indices=True)
-    # A relation of an object to itself is its own reverse, whatever the predicate.
-    reverses, rows = reverses[reverses != rows], rows[reverses != rows]
-    return _dominant(holds[rows].T @ holds[reverses], holds[rows].sum(axis=0))
-
-
-def _by_layout(ends: np.ndarray, classes: np.ndarray, holds: Any) -> np.ndarray:
+def _by_layout(table: PairTable) -> np.ndarray:
     """Two predicates are inverse if each one's pairs, reversed, have the classes and the layout of the other's.
 
     Layout can't show symmetry: two dogs look the same whichever is chasing.
     """
     from scipy.spatial import KDTree
 
-    centres, sizes = (ends[..., :2] + ends[..., 2:]) / 2, ends[..., 2:] - ends[..., :2] + 1
-    # Reversing a pair negates these.
-    layout = np.column_stack(
-        [np.arcsinh(2 * (centres[:, 0] - centres[:, 1]) / sizes.mean(axis=1)), np.log(sizes[:, 0] / sizes[:, 1])]
-    )
+    layout, classes, holds = table.layout, table.classes, table.holds
     # Classes lie so far apart that only pairs of the same two are neighbours.
     tree = KDTree(np.column_stack([layout, 10 * classes]))
     distances, nearest = tree.query(np.column_stack([-layout, 10 * classes[:, ::-1]]), distance_upper_bound=2)

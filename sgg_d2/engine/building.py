@@ -10,6 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_model
 
 from ..config import (
+    FROM_DATA,
     get_vocabulary,
     keys_from_data,
     require_chosen_sizes,
@@ -98,6 +99,9 @@ def take_trained_vocabulary(cfg: CfgNode) -> None:
     filled_by_training = keys_from_data(cfg)
     if tunes_detector(cfg) and not cfg.MODEL.DETR.ARCHITECTURE:
         filled_by_training.append("MODEL.DETR.ARCHITECTURE")
+    filled_by_training += ["TEST.SHOW_THRESHOLD"] * (cfg.TEST.SHOW_THRESHOLD == FROM_DATA)
+    filled_by_training += [f"TEST.{key}" for key in ("TOGETHER", "TOGETHER_REVERSED") if not cfg.TEST[key]]
+    filled_by_training += [f"TEST.CALIBRATION.{task}" for task, curve in cfg.TEST.CALIBRATION.items() if not curve]
     if filled_by_training and cfg.MODEL.WEIGHTS.endswith(".pth"):
         text = read_checkpoint(local_path(cfg.MODEL.WEIGHTS), mapped=True).get("config", "")
         trained = parse_settings(text, cfg.MODEL.WEIGHTS) if text else {}

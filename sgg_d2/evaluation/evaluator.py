@@ -13,6 +13,8 @@ from ..data.builder import as_id
 from ..data.triples import Triples
 from ..errors import InputError
 from ..structures import SceneGraph, Vocabulary, graph_from_instances
+from ..structures.view import View
+from .protocol import Protocol
 from .scorer import Scorer
 
 
@@ -25,6 +27,9 @@ class SceneGraphEvaluator(DatasetEvaluator):
         truths: a data set's name or file, whose classes are matched to the model's by name; or its graphs.
         vocabulary: that of the graphs, which must begin with the model's.
         seen_triples: for zero-shot recall, the training data's name or file; or its (T, 3) class triples.
+        protocol: `Protocol.from_config(cfg)`; by default, no variant.
+        view: `get_view(cfg)`, for the precision and recall of the triplets that are shown.
+        num_predicates: those that the graphs' data set lists, if `vocabulary` has more.
     """
 
     def __init__(
@@ -32,6 +37,10 @@ class SceneGraphEvaluator(DatasetEvaluator):
         truths: str | Sequence[SceneGraph],
         vocabulary: Vocabulary | None = None,
         seen_triples: str | np.ndarray | None = None,
+        *,
+        protocol: Protocol | None = None,
+        view: View | None = None,
+        num_predicates: int = 0,
     ) -> None:
         if isinstance(truths, str):
             self._dataset = load_dataset(truths)
@@ -43,6 +52,8 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self._seen = load_triples(seen_triples) if isinstance(seen_triples, str) else seen_triples
         self._positions = {str(truth.image_id): position for position, truth in enumerate(self._dataset.graphs)}
         self._model_vocabulary = vocabulary or self._dataset.vocabulary
+        num_predicates = num_predicates or len(self._dataset.vocabulary.predicates)
+        self._options: dict[str, Any] = {"protocol": protocol, "view": view or View(), "num_predicates": num_predicates}
         self.scorers: dict[str, Scorer] = {}
 
     def reset(self) -> None:
@@ -74,5 +85,5 @@ class SceneGraphEvaluator(DatasetEvaluator):
         if task not in self.scorers:
             dataset = self._dataset.with_vocabulary(self._model_vocabulary | self._dataset.vocabulary)
             seen = self._seen.known_rows(dataset.vocabulary) if isinstance(self._seen, Triples) else self._seen
-            self.scorers[task] = Scorer(dataset.graphs, dataset.vocabulary, seen)
+            self.scorers[task] = Scorer(dataset.graphs, dataset.vocabulary, seen, **self._options)
         return self.scorers[task]

@@ -7,8 +7,15 @@ import numpy as np
 KS = (20, 50, 100)
 
 
-def recall_metrics(matches: np.ndarray, predicates: Sequence[str], unseen: np.ndarray | None) -> dict[str, float]:
-    """Every recall. `unseen` marks the true triplets whose classes never stood together in training."""
+def recall_metrics(
+    matches: np.ndarray, predicates: Sequence[str], unseen: np.ndarray | None, divisor: int | None = None
+) -> dict[str, float]:
+    """Every recall.
+
+    Args:
+        unseen: marks the true triplets whose classes never stood together in training.
+        divisor: the predicates that mean recall is over; by default, those that occur.
+    """
     images = matches["image"].astype(np.int64)
     # One group for each predicate in each image that has it.
     keys, groups = np.unique(images * len(predicates) + matches["predicate"], return_inverse=True)
@@ -22,7 +29,7 @@ def recall_metrics(matches: np.ndarray, predicates: Sequence[str], unseen: np.nd
             hits = ranks < k
             by_predicate = _group_means(_group_means(hits, groups), predicate_of_group)
             metrics[f"{prefix}R@{k}"] = recall = _percent(_group_means(hits, images))
-            metrics[f"{prefix}mR@{k}"] = mean_recall = _percent(by_predicate)
+            metrics[f"{prefix}mR@{k}"] = mean_recall = 100 * float(by_predicate.sum()) / (divisor or len(present) or 1)
             metrics[f"{prefix}F1@{k}"] = 2 * recall * mean_recall / (recall + mean_recall or 1)
             if unseen is not None and unseen.any():
                 metrics[f"{prefix}zR@{k}"] = _percent(_group_means(hits[unseen], images[unseen]))

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..structures import SceneGraph, Vocabulary
+from ..structures.view import View
 from .box_ap import box_ap, box_rows
 from .matching import MATCH, best_triplets, match_triplets
+from .precision import Shown, view_metrics
+from .protocol import Protocol
 from .recall import recall_metrics
 from .support import is_support_vocabulary, support_counts
 from .vrd_protocol import vrd_counts
@@ -31,13 +34,14 @@ class Example:
 
 @dataclass(slots=True)
 class ImageSummary:
-    """All that is kept of one prediction. The last three are None where they don't apply."""
+    """All that is kept of one prediction. The last four are None where they don't apply."""
 
     matches: np.ndarray
     boxes: np.ndarray
     object_accuracy: float | None = None
     support: np.ndarray | None = None
     vrd: Counter[str] | None = None
+    shown: Shown | None = None
 
 
 class Scorer:
@@ -49,6 +53,8 @@ class Scorer:
         truths: the true graphs, in the same `vocabulary` as the predictions.
         seen_triples: (T, 3) the class triples of the training data, for zero-shot recall.
         vrd_protocol: also compute VRD's predicate, phrase and relationship detection.
+        view: also score the triplets that it shows.
+        num_predicates: those that the truth lists, if `vocabulary` has more.
     """
 
     def __init__(
@@ -58,8 +64,13 @@ class Scorer:
         seen_triples: np.ndarray | None = None,
         *,
         vrd_protocol: bool = False,
+        protocol: Protocol | None = None,
+        view: View | None = None,
+        num_predicates: int = 0,
     ) -> None:
-        self.truths = truths
+        self.protocol, self.view = protocol or Protocol(), view
+        self.num_predicates = num_predicates or len(vocabulary.predicates)
+        self.truths = list(map(self.protocol.truth, truths))
         self.vocabulary = vocabulary
         #: `vocabulary`, followed by any names that only the predictions use.
         self.predicted_vocabulary = vocabulary
@@ -69,8 +80,8 @@ class Scorer:
         self.examples: list[Example] = []
         self._is_support = is_support_vocabulary(vocabulary)
 
-    def add(self, image: int, prediction: SceneGraph) -> None:
-        """Score `prediction` against `truths[image]`."""
+    def add(self, image: int, prediction: SceneGraph, shown: np.ndarray | None = None) -> None:
+        """Score `prediction` against `truths[image]`. `shown` are the rows that were shown, if they are known."""
         truth = self.truths[image]
         summary = self.summaries[image] = ImageSummary(match_triplets(truth, prediction), box_rows(prediction, image))
         summary.matches["image"] = image
@@ -82,6 +93,8 @@ class Scorer:
         if self.vrd_protocol:
             summary.vrd = vrd_counts(truth, prediction)
         if len(summary.matches):
+            if self.view:
+                summary.shown = Shown.of(truth, prediction, self.view, self.vocabulary.predicates, shown)
             self._consider_as_example(image, summary.matches, prediction)
 
     def extremes(self) -> tuple[list[Example], list[Example]]:
@@ -95,10 +108,20 @@ class Scorer:
         """The `MATCH` record of every true triplet, in the order of `truths`."""
         return np.concatenate([np.zeros(0, MATCH), *(summary.matches for summary in self._all_summaries())])
 
+    def shown(self) -> list[Shown]:
+        """For each image that has a true relation, if there is a `view`."""
+        return [summary.shown for summary in self._all_summaries() if summary.shown]
+
+    def recalls(self) -> dict[str, float]:
+        divisor = self.num_predicates if self.protocol.mean_over_vocabulary else None
+        return recall_metrics(self.matches(), self.vocabulary.predicates, self._unseen(), divisor)
+
     def metrics(self) -> dict[str, float]:
         """Every figure. Predictions on the true boxes get object accuracy, and all others box AP."""
         matches, summaries = self.matches(), self._all_summaries()
-        metrics = recall_metrics(matches, self.vocabulary.predicates, self._unseen())
+        metrics = self.recalls() | self.protocol.record()
+        if self.view:
+            metrics |= view_metrics(self.shown(), len(matches))
         accuracies = [summary.object_accuracy for summary in summaries if len(summary.boxes)]
         on_true_boxes = bool(accuracies) and None not in accuracies
         if on_true_boxes:

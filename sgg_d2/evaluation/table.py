@@ -2,6 +2,8 @@
 
 from tabulate import tabulate
 
+from .protocol import variants_in
+
 
 def format_results(results: dict[str, dict[str, float]]) -> str:
     """A column for each task and a row for each metric. The figures of single predicates are left out."""
@@ -10,8 +12,13 @@ def format_results(results: dict[str, dict[str, float]]) -> str:
     names.pop("predicates_absent", None)
     rows = [[name, *(metrics.get(name) for metrics in results.values())] for name in sorted(names, key=_order)]
     text = tabulate(rows, headers=["", *results], floatfmt=".2f")
-    if absent := max((metrics.get("predicates_absent", 0) for metrics in results.values()), default=0):
+    if variants := variants_in(next(iter(results.values()), {})):
+        text += f"\nProtocol variants: {', '.join(variants)}."
+    absent = max((metrics.get("predicates_absent", 0) for metrics in results.values()), default=0)
+    if absent and "mean_over_vocabulary" not in variants:
         text += f"\nMean recall leaves out {absent:.0f} predicates that the ground truth never uses."
+    if "precision" in names:
+        text += "\nprecision, recall and ECE are of the triplets shown by default. Precision is a lower bound."
     return text
 
 

@@ -1,18 +1,16 @@
 """A scene graph together with its names: what people read, and what is exported."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .graph import SceneGraph
-from .view import first_boxes, rows_worth_reading
+from .view import View, objects_worth_showing
 from .vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import networkx
-
-_SURE_OBJECT = 0.5
 
 
 class Triplet(NamedTuple):
@@ -27,8 +25,11 @@ class Triplet(NamedTuple):
 
 @dataclass(frozen=True)
 class NamedGraph:
+    """A `graph` with the `vocabulary` of its classes, and the `view` of the model that predicted it."""
+
     graph: SceneGraph
     vocabulary: Vocabulary
+    view: View = field(default_factory=View)
 
     def labels(self) -> list[str]:
         return [self.vocabulary.objects[index] for index in self.graph.classes.tolist()]
@@ -50,19 +51,20 @@ class NamedGraph:
         rows = zip(self.graph.pairs.tolist(), self.predicate_names(), self.graph.triplet_scores().tolist(), strict=True)
         return [Triplet(names[subject], predicate, names[end], score) for (subject, end), predicate, score in rows]
 
-    def confident(self, top_k: int, threshold: float) -> "NamedGraph":
-        """The `top_k` triplets most worth reading that reach `threshold`, with just their objects.
+    def confident(self, top_k: int | None = None, threshold: float | None = None) -> "NamedGraph":
+        """The `top_k` triplets most worth reading that reach `threshold`, their objects, and other sure objects.
 
-        Each fact is said once, however many boxes were found on its objects. If no triplet is left, the objects that
-        are sure enough stand alone.
+        No two of them repeat or contradict each other. The defaults are the model's own.
         """
-        graph = self.graph.select_relations(rows_worth_reading(self.graph, top_k, threshold))
-        if len(graph.pairs):
-            return replace(self, graph=graph.select_objects(np.unique(graph.pairs)))
-        objects = np.unique(first_boxes(graph))
-        if graph.object_scores is not None:
-            objects = objects[graph.object_scores[objects] >= _SURE_OBJECT]
-        return replace(self, graph=graph.select_objects(objects[:top_k]))
+        graph = self.shown_relations(top_k, threshold)
+        return replace(self, graph=graph.select_objects(objects_worth_showing(graph)))
+
+    def shown_relations(self, top_k: int | None = None, threshold: float | None = None) -> SceneGraph:
+        """The triplets of `confident`, among all the objects."""
+        limits: dict[str, Any] = {"top_k": top_k, "threshold": threshold}
+        view = replace(self.view, **{name: limit for name, limit in limits.items() if limit is not None})
+        facts = view.facts(self.graph, self.vocabulary.predicates)
+        return facts.select_relations(view.rows_worth_reading(facts))
 
     def to_record(self) -> dict[str, Any]:
         """One line of a predictions file."""

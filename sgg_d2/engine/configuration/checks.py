@@ -77,6 +77,8 @@ def _contradictions(cfg: CfgNode) -> Iterator[str]:
             "SCENE_GRAPH.RESCORE_DETECTIONS learns from a box head's detections or from a DETR's with "
             "MODEL.DETR.TUNE, and this model has neither: set it to False"
         )
+    if cfg.DATALOADER.SAMPLER_TRAIN == "PredicateRepeatSampler" and not cfg.DATALOADER.REPEAT_THRESHOLD:
+        yield "PredicateRepeatSampler needs a DATALOADER.REPEAT_THRESHOLD above 0, such as 0.1"
     if 0 in model.RPN.CONV_DIMS:
         yield "MODEL.RPN.CONV_DIMS must be above 0, or -1 for the backbone's width"
     if cfg.SOLVER.NESTEROV and not cfg.SOLVER.MOMENTUM:

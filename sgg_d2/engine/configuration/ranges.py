@@ -46,7 +46,9 @@ _RANGES: dict[str, tuple[float, float]] = {
     r"PIXEL_STD|BBOX_REG_WEIGHTS|CLIP_VALUE|NORM_TYPE": (1e-6, 1e6),
     r"SOLVER\.MOMENTUM|OFFSET": (0, 1 - 1e-9),
     r"THRESH(_TEST)?|THRESHOLDS?|IOUS|FRACTION|DROPOUT|_RATE|MOMENTUM|SAMPLING|WARMUP_FACTOR": (0, 1),
-    r"(INVERSE|PIXEL)_WEIGHT|MIN_GAIN": (0, 1),
+    r"(INVERSE|PIXEL)_WEIGHT|MIN_GAIN|REWEIGHTING|DIRECT_EFFECT": (0, 1),
+    r"HELD_OUT": (0, 0.5),
+    r"CALIBRATION\.\w+": (-100, 100),
     r"WEIGHT_DECAY\w*|LOGIT_ADJUSTMENT": (0, 10),
     r"CHECKPOINT_PERIOD|MIN_ITER": (1, 1e12),
     r"_ITERS?|STEPS|PERIOD": (0, 1e12),
@@ -58,7 +60,7 @@ _CHOICES = {
     "INPUT.MASK_FORMAT": ("polygon", "bitmask"),
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
     "INPUT.CROP.TYPE": ("relative_range", "relative", "absolute", "absolute_range"),
-    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler", "RepeatFactorTrainingSampler"),
+    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler", "RepeatFactorTrainingSampler", "PredicateRepeatSampler"),
     "DATASETS.LOW_LABEL.WITHHELD": ("triples", "graphs", "none"),
     "MODEL.SCENE_GRAPH.NODES": ("given", "detections", "proposals"),
     "MODEL.RPN.BBOX_REG_LOSS_TYPE": ("smooth_l1", "giou", "diou", "ciou"),
@@ -74,12 +76,14 @@ _EXAMPLES: dict[str, Any] = {
     r"DATASETS\.\w+": ["data.json"],
     r"_CLASSES|TEST\.PREDICATES": ["name"],
     r"ALIASES": [["human", "person"]],
+    r"TOGETHER\w*": [["on", "left of"]],
+    r"CALIBRATION\.\w+": [1.0, 0.0],
     r"FPN\.IN_FEATURES": ["res2"],
     r"OKS_SIGMAS": [0.05],
     r"WEIGHT_DECAY_BIAS": 0.0,
 }
-_LENGTHS = {r"PIXEL_(MEAN|STD)": 3, r"(RPN|BOX_HEAD)\.BBOX_REG_WEIGHTS": 4, r"CROP\.SIZE": 2}
-_FROM_DATA = ("INPUT.MIN_SIZE_TRAIN", "INPUT.MIN_SIZE_TEST", "MODEL.ANCHOR_GENERATOR.SIZES")
+_LENGTHS = {r"PIXEL_(MEAN|STD)": 3, r"(RPN|BOX_HEAD)\.BBOX_REG_WEIGHTS": 4, r"CROP\.SIZE|CALIBRATION\.\w+": 2}
+_FROM_DATA = ("INPUT.MIN_SIZE_TRAIN", "INPUT.MIN_SIZE_TEST", "MODEL.ANCHOR_GENERATOR.SIZES", "TEST.SHOW_THRESHOLD")
 _MAY_BE_EMPTY = ("SOLVER.STEPS", "INPUT.SIDE_WORDS")
 
 
@@ -104,6 +108,11 @@ def check_ranges(settings: Settings, defaults: Settings) -> None:
                 raise InputError(f"{key} must be {limits}, not {value!r:.80}")
     if any(len(pair) != 2 or not all(pair) for pair in settings["INPUT.SIDE_WORDS"]):
         raise InputError("INPUT.SIDE_WORDS takes pairs of words, as in [[left, right]]")
+    for key in ("TEST.TOGETHER", "TEST.TOGETHER_REVERSED"):
+        if any(len(pair) != 2 for pair in settings[key]):
+            raise InputError(f"{key} takes pairs of predicates, as in [[on, left of]]")
+    if any(curve and curve[0] <= 0 for key, curve in settings.items() if key.startswith("TEST.CALIBRATION.")):
+        raise InputError("the slopes in TEST.CALIBRATION must be above 0")
     if not all(_has_form(row, ["task", "metric", 1.0, 1.0], whole=True) for row in settings["TEST.EXPECTED_RESULTS"]):
         raise InputError("TEST.EXPECTED_RESULTS takes rows of task, metric, value and tolerance")
 

@@ -8,9 +8,11 @@ from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator
 
 from ...evaluation import SceneGraphEvaluator
+from ...evaluation.comparison import Ranks
 from ...files import read_json, read_text
 from ..origin import origin_of
 from ..output_folder import OutputFolder, is_our_page
+from .rank_file import RANK_FILE, add_ranks
 
 Results = dict[str, dict[str, dict[str, float]]]
 
@@ -25,7 +27,7 @@ def claim_result_files(folder: OutputFolder) -> None:
         names += [_HISTORY]
         names += [path.name for path in folder.path.glob("report*.html") if is_our_page(path)]
         folder.adopt(name for name in names if not folder.has_written(name))
-    folder.require_free([_LATEST, _HISTORY, "report.html"])
+    folder.require_free([_LATEST, _HISTORY, RANK_FILE, "report.html"])
 
 
 def save_results(cfg: CfgNode, name: str, figures: dict[str, Any], evaluator: DatasetEvaluator, number: int) -> None:
@@ -44,6 +46,7 @@ def save_results(cfg: CfgNode, name: str, figures: dict[str, Any], evaluator: Da
         folder.write_text(_LATEST, json.dumps(latest | earlier | latest, indent=1, default=float))
         for part in getattr(evaluator, "_evaluators", [evaluator]):
             if isinstance(part, SceneGraphEvaluator):
+                add_ranks(folder, {(name, task): Ranks.of(scorer) for task, scorer in part.scorers.items()})
                 scorers = {task: scorer for task, scorer in part.scorers.items() if "/" not in task}
                 folder.write_text(
                     f"report-{number + 1}.html" if number else "report.html", render_report(name, scorers)

@@ -37,6 +37,7 @@ class WholeModel(nn.Module):
         super().__init__()
         self.model, self._input = predictor.model, predictor.cfg.INPUT
         self._positions = torch.from_numpy(match_names(self.model.vocabulary.predicates, predictor.predicates))
+        self._columns = torch.from_numpy(match_names(predictor.predicates, self.model.vocabulary.predicates))
         self.eval()
 
     def forward(self, image: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
@@ -58,7 +59,8 @@ class WholeModel(nn.Module):
         found = found if given else to_original_size(found, item, clip=True)
         relations = found.pred_relations
         objects = (given[0].clone() if given else found.pred_boxes.tensor, found.pred_classes, found.scores)
-        return *objects, relations.pairs, self._positions[relations.predicates], relations.scores
+        predicates, probabilities = self._positions[relations.predicates], relations.probabilities[:, self._columns]
+        return *objects, relations.pairs, predicates, relations.scores, probabilities
 
     def _resized(self, pixels: Tensor, size: Tensor) -> Tensor:
         """What `ResizeShortestEdge` gives: Pillow's two passes, each rounded to bytes."""

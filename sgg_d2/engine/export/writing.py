@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ def _require_exportable(predictor: Predictor, path: Path, given_boxes: bool) -> 
     if not given_boxes and (isinstance(model.box_source, HubBoxes) or not model.box_source.needs_only_pixels):
         raise InputError("this model holds no detector of its own, so export it with --given-boxes")
     if not model.relation_branch.head.is_traceable:
-        raise InputError(f"{type(model.relation_branch.head).__name__} loops over the objects, so it can't be exported")
+        raise InputError(f"{type(model.relation_branch.head).__name__} can't be traced, so it can't be exported")
 
 
 def _feed(predictor: Predictor, image: np.ndarray, given_boxes: bool) -> dict[str, np.ndarray]:
@@ -93,6 +94,5 @@ def _metadata(predictor: Predictor) -> dict[str, object]:
         "predicate_classes": predictor.predicates,
         "aliases": predictor.aliases,
         "short_side": predictor.short_side,
-        "show_top_k": predictor.show_top_k,
-        "show_threshold": predictor.show_threshold,
+        "view": asdict(predictor.view),
     }

@@ -14,6 +14,7 @@ from ...data.images import read_reduced_image
 from ...data.predictions import RecordParser
 from ...errors import InputError
 from ...structures import NamedGraph, Vocabulary
+from ...structures.view import View
 from ...structures.vocabulary import by_alias
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class BasePredictor(ABC):
         vocabulary: the classes that the model was trained on. A result's own may have more.
         predicates: those of every result.
         short_side: the size that images are resized to; 0 leaves them as they are.
-        show_top_k, show_threshold: the model's own arguments for `NamedGraph.confident`.
+        view: the model's own choices for `NamedGraph.confident`.
         needs_boxes: whether it has no detector.
     """
 
@@ -34,8 +35,7 @@ class BasePredictor(ABC):
     predicates: tuple[str, ...]
     aliases: Sequence[Sequence[str]]
     short_side: int
-    show_top_k: int
-    show_threshold: float
+    view: View
     needs_boxes: bool
     batch_size = 1
 
@@ -49,7 +49,7 @@ class BasePredictor(ABC):
         labels: Sequence[str | None] | None = None,
         scores: Any = None,
     ) -> NamedGraph:
-        """Each pair's best triplet, ranked. `.confident(top_k, threshold)` gives the few worth showing.
+        """Each pair's best triplet, ranked. `.confident()` gives the few worth showing.
 
         Args:
             image: a file, or (H, W, 3) RGB pixels.

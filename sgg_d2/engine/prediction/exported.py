@@ -11,13 +11,14 @@ import numpy as np
 
 from ...errors import InputError, check_object_count
 from ...structures import NamedGraph, SceneGraph, Vocabulary
+from ...structures.view import View
 from ...structures.vocabulary import match_names
 from ..output_folder import digest_of
 from .base import BasePredictor
 
 GIVEN_INPUTS = ("given_boxes", "given_labels", "given_scores")
-OUTPUTS = ("boxes", "labels", "scores", "pairs", "predicates", "relation_scores")
-_FACTS = ("object_classes", "predicate_classes", "aliases", "short_side", "show_top_k", "show_threshold")
+OUTPUTS = ("boxes", "labels", "scores", "pairs", "predicates", "relation_scores", "probabilities")
+_FACTS = ("object_classes", "predicate_classes", "aliases", "short_side", "view")
 
 
 def import_extra(name: str) -> Any:
@@ -28,7 +29,7 @@ def import_extra(name: str) -> Any:
 
 
 class ExportedPredictor(BasePredictor):
-    """What `Predictor` is for an ONNX file. Its graphs hold each pair's best predicate, and no `probabilities`."""
+    """What `Predictor` is for an ONNX file."""
 
     def __init__(self, path: str | Path, settings: Sequence[Any] = (), predicates: Sequence[str] | None = None) -> None:
         super().__init__()
@@ -51,8 +52,9 @@ class ExportedPredictor(BasePredictor):
                 *(tuple(map(str, facts[f"{kind}_classes"])) for kind in ("object", "predicate"))
             )
             self.aliases = [list(map(str, group)) for group in facts["aliases"]]
-            self.short_side, self.show_top_k = int(facts["short_side"]), int(facts["show_top_k"])
-            self.show_threshold = float(facts["show_threshold"])
+            self.short_side, view = int(facts["short_side"]), facts["view"]
+            lists = (tuple((str(a), str(b)) for a, b in view[key]) for key in ("together", "together_reversed"))
+            self.view = View(int(view["top_k"]), float(view["threshold"]), *lists)
         except Exception as error:  # The runtime's errors have no common base.
             raise InputError(f"{path} is not a file that `sgg-d2 export` wrote: {_first_line(error)}") from None
         self.predicates = self.vocabulary.predicates
@@ -85,7 +87,7 @@ class ExportedPredictor(BasePredictor):
             values = (given.graph.boxes / scale, match_names(names, self.vocabulary.objects), given.graph.object_scores)
             feed |= dict(zip(GIVEN_INPUTS, map(np.asarray, values, ("float32", "int64", "float32")), strict=True))
         try:
-            boxes, classes, scores, pairs, predicates, predicate_scores = self._session.run(OUTPUTS, feed)
+            boxes, classes, scores, pairs, predicates, best, probabilities = self._session.run(OUTPUTS, feed)
             limits = (len(self.vocabulary.objects), len(boxes), len(self.predicates))
             if any((rows >= limit).any() for rows, limit in zip((classes, pairs, predicates), limits, strict=True)):
                 raise ValueError("its outputs don't fit its lists of names")
@@ -102,8 +104,12 @@ class ExportedPredictor(BasePredictor):
             boxes=boxes * scale if given is None else given.graph.boxes,
             classes=classes,
             object_scores=scores,
+            pairs=pairs,
+            predicates=predicates,
+            predicate_scores=best,
+            probabilities=probabilities,
         )
-        return NamedGraph(graph.with_relations(pairs, predicates, predicate_scores), vocabulary)
+        return NamedGraph(graph, vocabulary, self.view)
 
 
 def _first_line(error: Exception) -> str:

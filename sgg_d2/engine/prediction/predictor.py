@@ -10,6 +10,7 @@ import torch
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
+from ...config import get_view
 from ...data.dataset import some_of
 from ...data.mapper import to_tensor
 from ...errors import InputError
@@ -62,7 +63,7 @@ class Predictor(BasePredictor):
         self.predicates = distinct_names(cfg.TEST.PREDICATES) or self.vocabulary.predicates
         self._columns = match_names(self.predicates, self.model.vocabulary.predicates)
         self.aliases, self.short_side = cfg.MODEL.SCENE_GRAPH.ALIASES, cfg.INPUT.MIN_SIZE_TEST
-        self.show_top_k, self.show_threshold = cfg.TEST.SHOW_TOP_K, cfg.TEST.SHOW_THRESHOLD
+        self.view = get_view(cfg)
         self.needs_boxes = not self.model.box_source.needs_only_pixels
         self.batch_size = _GPU_BATCH if self.model.device.type == "cuda" else 1
         self._resize = T.ResizeShortestEdge([self.short_side] * 2, cfg.INPUT.MAX_SIZE_TEST)
@@ -83,7 +84,7 @@ class Predictor(BasePredictor):
             if item["given"] is not None:
                 graph = replace(graph, boxes=item["given"].graph.boxes)
             vocabulary = Vocabulary(self.model.vocabulary.objects, self.predicates)
-            results.append(NamedGraph(self._in_asked_predicates(graph), vocabulary))
+            results.append(NamedGraph(self._in_asked_predicates(graph), vocabulary, self.view))
         return results
 
     def prior(self, subject: str, object: str) -> dict[str, float]:

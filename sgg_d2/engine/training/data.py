@@ -29,6 +29,7 @@ from ...modeling.relations.heads import reads_predicate_names
 from ...structures import LabelCounts, SceneGraph, Vocabulary
 from ...structures.vocabulary import Scope, match_names
 from ..checkpoint import checkpoint_vocabulary, last_checkpoint
+from .calibrating import hold_out
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +38,13 @@ Batch = list[dict[str, Any]]
 
 @dataclass
 class TrainingData:
-    """The three kinds of supervision, all in `vocabulary`. Any of them may be empty."""
+    """The three kinds of supervision, and the photographs that are `held_out`, in `vocabulary`. Any may be empty."""
 
     vocabulary: Vocabulary
     photographs: list[SceneGraph] = field(default_factory=list)
     graphs: list[SceneGraph] = field(default_factory=list)
     triples: list[Triples] = field(default_factory=list)
+    held_out: list[SceneGraph] = field(default_factory=list)
 
     @classmethod
     def load(cls, cfg: CfgNode, *, with_images: bool = True) -> "TrainingData":
@@ -65,6 +67,9 @@ class TrainingData:
                 data._add_labelled(cfg, position, source, with_images=with_images)
             else:
                 data.graphs += source.graphs
+        if with_images:
+            photographs = GraphDataset(source="", vocabulary=data.vocabulary, graphs=data.photographs)
+            data.photographs, data.held_out = (part.graphs for part in hold_out(photographs, cfg.DATASETS.HELD_OUT))
         data.graphs = [graph for graph in data.graphs if len(graph.pairs)]
         data.triples = [source for source in data.triples if len(source.rows)]
         if not len(data.label_counts().triples):
@@ -74,11 +79,13 @@ class TrainingData:
             f"{sum(len(source.rows) for source in data.triples)} triples, with {len(data.vocabulary.objects)} "
             f"object classes and {len(data.vocabulary.predicates)} predicates"
         )
+        if cfg.DATASETS.HELD_OUT:
+            logger.info(f"Held out to calibrate the scores: {len(data.held_out) or 'none, of so few'} photographs")
         return data
 
     def label_counts(self) -> LabelCounts:
         """The class triples of every source, and the classes of every graph."""
-        in_graphs = LabelCounts.of(self.annotated_images())
+        in_graphs = LabelCounts.of(self.photographs + self.graphs)
         return replace(
             in_graphs,
             triples=np.concatenate([in_graphs.triples, *(source.rows for source in self.triples)]),
@@ -86,7 +93,7 @@ class TrainingData:
         )
 
     def annotated_images(self) -> list[SceneGraph]:
-        return self.photographs + self.graphs
+        return self.photographs + self.graphs + self.held_out
 
     def digest(self) -> str:
         """Changes with the annotations and the images' names, but not with where the files are."""

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, build_detection_train_loader
 from detectron2.data.build import filter_images_with_few_keypoints
+from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.utils import comm
 
 from ...data import GraphDataset, SceneGraphMapper
 from ...data.dataset import to_dataset_dict
+from ...data.records import Record
 from ...data.triple_sampler import TripleSampler
 from ...errors import InputError
 from ...structures import SceneGraph
@@ -54,7 +56,17 @@ def _graph_loader(cfg: CfgNode, graphs: list[SceneGraph], mapper: SceneGraphMapp
         # One buffer, which forked workers share. A list would be copied into each.
         dataset=DatasetFromList(records, copy=False),
         mapper=mapper,
+        sampler=_by_predicates(cfg, records) if cfg.DATALOADER.SAMPLER_TRAIN == "PredicateRepeatSampler" else None,
         total_batch_size=batch_size,
         aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING and has_images,
         num_workers=cfg.DATALOADER.NUM_WORKERS * has_images,
+    )
+
+
+def _by_predicates(cfg: CfgNode, records: list[Record]) -> RepeatFactorTrainingSampler:
+    """detectron2's sampler, which repeats an image by its rarest class, given predicates for classes."""
+    images = [{"annotations": [{"category_id": row[1]} for row in record["relations"]]} for record in records]
+    threshold = cfg.DATALOADER.REPEAT_THRESHOLD
+    return RepeatFactorTrainingSampler(
+        RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(images, threshold)
     )

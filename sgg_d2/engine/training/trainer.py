@@ -14,9 +14,12 @@ from detectron2.utils import comm
 from detectron2.utils.events import CommonMetricPrinter, EventWriter
 from torch import nn
 
-from ...config import get_vocabulary, tunes_detector
+from ...config import FROM_DATA, get_view, get_vocabulary, tunes_detector
+from ...data import GraphDataset
+from ...data.together import predicates_together
 from ...errors import InputError
 from ...evaluation import SceneGraphEvaluator, format_results
+from ...evaluation.protocol import Protocol
 from ...modeling import SceneGraphRCNN
 from ...modeling.backbone import FeatureCache
 from ...modeling.detr import describe_detr
@@ -25,9 +28,11 @@ from ...structures import Vocabulary
 from ..building import build_scene_graph_model, completed
 from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
 from ..configuration import STARTER_CONFIG, load_config
+from ..configuration.stored import dump_config
 from ..evaluation.results import Results, save_results
 from ..evaluation.testing import ShapeEvaluator, build_test_loader, naming_classes
 from .base import SafeTrainer, bare
+from .calibrating import Calibration
 from .data import Batch
 from .fine_tuning import named_by_dataset, rows_by_name
 from .loader import TrainingLoader
@@ -60,10 +65,18 @@ class Trainer(SafeTrainer):
             node.RELATION_WEIGHTS = cfg.MODEL.DETR.WEIGHTS = ""
         self._data = RunData.read_for_training(cfg)
         training = self._data.training
-        if cfg.TEST.PREDICATES and list(cfg.TEST.PREDICATES) == load_config(STARTER_CONFIG).TEST.PREDICATES:
+        if (
+            cfg.TEST.PREDICATES
+            and list(cfg.TEST.PREDICATES) == (starter := load_config(STARTER_CONFIG).TEST).PREDICATES
+        ):
             # Whoever fine-tunes the starter model wants their own predicates from it.
             used = np.unique(training.label_counts().triples[:, 1])
             cfg.TEST.PREDICATES = [training.vocabulary.predicates[index] for index in used]
+            if training.held_out and cfg.TEST.SHOW_THRESHOLD == starter.SHOW_THRESHOLD:
+                cfg.TEST.SHOW_THRESHOLD = FROM_DATA
+        found = predicates_together(training.annotated_images(), training.vocabulary.predicates)
+        for key, pairs in zip(("TOGETHER", "TOGETHER_REVERSED"), found, strict=True):
+            cfg.TEST[key] = [*cfg.TEST[key], *(pair for pair in pairs if pair not in map(list, cfg.TEST[key]))]
         choose_sizes(cfg, training.photographs)
         if tunes_detector(cfg):
             self._complete_detr(cfg)
@@ -95,7 +108,14 @@ class Trainer(SafeTrainer):
         """Triplet recall, and COCO's AP for masks and keypoints if the model has them."""
         data = RunData.of(cfg)
         dataset = data.test_set(dataset_name)
-        evaluator = SceneGraphEvaluator(dataset.graphs, dataset.vocabulary, data.seen_triples)
+        evaluator = SceneGraphEvaluator(
+            dataset.graphs,
+            dataset.vocabulary,
+            data.seen_triples,
+            protocol=Protocol.from_config(cfg),
+            view=get_view(cfg),
+            num_predicates=len((dataset.own_vocabulary or dataset.vocabulary).predicates),
+        )
         if (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON) and "sgdet" in cfg.TEST.TASKS:
             return DatasetEvaluators([evaluator, ShapeEvaluator(cfg, dataset)])
         return evaluator
@@ -119,7 +139,11 @@ class Trainer(SafeTrainer):
         return next(iter(results.values())) if len(results) == 1 else results
 
     def build_hooks(self) -> list[Any]:
-        found = [self._printer, *super().build_hooks()]
+        training = self._data.training
+        held_out = GraphDataset(source="", vocabulary=training.vocabulary, graphs=training.held_out)
+        # Before the checkpointer, so that the final model carries its calibration.
+        calibration = Calibration(self.cfg, bare(self.model), held_out, self._store_config)
+        found = [self._printer, calibration, *super().build_hooks()]
         for hook in found:
             if isinstance(hook, EvalHook):
                 hook._func = self._evaluate
@@ -159,6 +183,9 @@ class Trainer(SafeTrainer):
                 )
             branch.counter.count_all(training.label_counts())
         super().before_train()
+
+    def _store_config(self) -> None:
+        self.checkpointer.facts["config"] = dump_config(self.cfg, finished=False)
 
     def _evaluate(self) -> dict[str, Any]:
         with self._saving_if_stopped(self.iter):

@@ -1,7 +1,7 @@
 """The whole model: one backbone pass, then each task on its features."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,8 +15,10 @@ from ...errors import InputError
 from ...structures import Vocabulary
 from ..backbone import FeatureCache
 from ..relations import RelationBranch
+from ..relations.batching import field_of
 from ..roi_heads import RelationROIHeads
 from .box_sources import BoxSource, Input, build_box_source
+from .calibration import calibrate
 from .postprocessing import to_original_size
 from .precision import inference_precision
 
@@ -36,6 +38,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         tasks: those that the model has no part for are left out.
         keep_all_detections: also return those that are no nodes.
         feature_cache: used while the backbone is frozen.
+        calibration: by task, as in TEST.CALIBRATION. Given boxes count as PredCls if all have labels, else as SGCls.
     """
 
     @configurable
@@ -47,6 +50,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         keep_all_detections: bool = False,
         precision: str = "fp32",
         feature_cache: FeatureCache | None = None,
+        calibration: Mapping[str, Sequence[float]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,6 +67,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         self.keep_all_detections = keep_all_detections
         self.precision = precision
         self.feature_cache = feature_cache or FeatureCache(max_bytes=0)
+        self.calibration = calibration or {}
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -85,6 +90,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             "keep_all_detections": cfg.MODEL.SCENE_GRAPH.KEEP_ALL_DETECTIONS,
             "precision": cfg.TEST.PRECISION,
             "feature_cache": cache,
+            "calibration": {task.lower(): curve for task, curve in cfg.TEST.CALIBRATION.items() if curve},
         }
 
     @property
@@ -156,13 +162,26 @@ class SceneGraphRCNN(GeneralizedRCNN):
         # Evaluation meets the same images again; photographs to predict on would only fill the cache.
         images, features = self._features(inputs, keep=has_truth) if self._needs_pixels(inputs, given) else (None, {})
         if given:
-            return {"given": self.roi_heads.forward_with_given_boxes(features, given)}
+            return {"given": self._run_on_given_boxes(features, given)}
         results = self._run_on_true_boxes(inputs, features) if has_truth else {}
         if "sgdet" in self.tasks or not has_truth:
             proposals = self.box_source.for_testing(inputs, images, features, self.vocabulary, self.device)
             found = self.roi_heads(images, features, proposals, None)[0]
             only_nodes = found[0].has("is_node") and not self.keep_all_detections
             results["sgdet"] = [image[image.is_node] for image in found] if only_nodes else found
+        for task in results.keys() & self.calibration.keys():
+            for result in results[task]:
+                calibrate(result, self.calibration[task])
+        return results
+
+    def _run_on_given_boxes(self, features: dict[str, Tensor], given: list[Instances]) -> list[Instances]:
+        before = [(field_of(image, "scores", 1.0), (field_of(image, "pred_classes", -1) < 0).any()) for image in given]
+        results = self.roi_heads.forward_with_given_boxes(features, given)
+        curves = [self.calibration.get(task, (1.0, 0.0)) for task in ("sgcls", "predcls")]
+        for result, (scores, lacks_labels) in zip(results, before, strict=True):
+            if self.calibration.keys() - {"sgdet"}:
+                # In tensors, so that an exported graph decides for each image.
+                calibrate(result, torch.where(lacks_labels, *map(scores.new_tensor, curves)).unbind(), scores)
         return results
 
     def _needs_pixels(self, inputs: list[Input], given: list[Instances] | None) -> bool:

@@ -7,17 +7,19 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, cat
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...config import get_vocabulary, rescores_detections
 from ...errors import InputError, check_object_count
-from ...structures import Relations, StepResults, Vocabulary
+from ...structures import StepResults, Vocabulary
 from ...structures.vocabulary import match_names
 from ..weight_files import read_part
 from .batching import field_of, isolated_pairs, join_graphs
 from .box_refinement import BoxRefinement
+from .debiasing import Counterfactual, reweighted
+from .decoding import ranked, split_by_image
 from .heads import GraphBatch, HeadOutput, HeadSpec, RelationHead, build_relation_head
 from .pairs import PairSampler, all_pairs, overlapping, predicate_targets
 from .proposer import PairProposer
@@ -61,6 +63,8 @@ class RelationBranch(nn.Module):
         known_label_rate: float = 0.5,
         frequency_bias: bool = False,
         logit_adjustment: float = 0.0,
+        reweighting: float = 0.0,
+        total_direct_effect: float = 0.0,
         output_features: bool = False,
         each_step: bool = False,
         weights: str = "",
@@ -86,6 +90,10 @@ class RelationBranch(nn.Module):
         self.logit_adjustment = LogitAdjustment(self.num_predicates, logit_adjustment)
         self.counter = LabelCounter(self.logit_adjustment, self.frequency_bias)
         self._feature_dim = regions.dim if regions else 1
+        if total_direct_effect and not (head.predicates_read_pixels or head.reads_labels):
+            raise InputError(f"TOTAL_DIRECT_EFFECT would leave {type(head).__name__} nothing: no object affects it")
+        self.reweighting, self.total_direct_effect = reweighting, total_direct_effect
+        self.counterfactual = Counterfactual(self._feature_dim)
         self._is_named = False
         self.default_predicates = tuple(predicates)
         self.register_buffer("is_asked", torch.zeros(0, dtype=torch.bool), persistent=False)
@@ -126,6 +134,8 @@ class RelationBranch(nn.Module):
             "known_label_rate": node.KNOWN_LABEL_RATE,
             "frequency_bias": node.FREQUENCY_BIAS,
             "logit_adjustment": node.LOGIT_ADJUSTMENT,
+            "reweighting": node.REWEIGHTING,
+            "total_direct_effect": node.TOTAL_DIRECT_EFFECT,
             "output_features": node.OUTPUT_FEATURES,
             "each_step": cfg.TEST.EACH_STEP,
             "weights": node.RELATION_WEIGHTS,
@@ -135,7 +145,7 @@ class RelationBranch(nn.Module):
     @property
     def reads_pixels_of_labelled_boxes(self) -> bool:
         """Whether `forward` needs `features` when every node has its label."""
-        return self.head.predicates_read_pixels or self.output_features
+        return self.head.predicates_read_pixels or self.output_features or bool(self.total_direct_effect)
 
     def set_extra_classes(self, names: Sequence[str]) -> None:
         """Name the labels beyond the trained classes. A head that can't read them is told that they are unknown."""
@@ -163,6 +173,8 @@ class RelationBranch(nn.Module):
         pairs, targets = zip(*(self._sample(features, nodes, number) for number in range(len(nodes))), strict=True)
         graph = self.batch(features, nodes, [image.proposal_boxes.tensor for image in nodes], list(pairs))
         classes = torch.cat([image.gt_classes for image in nodes])
+        if graph.has_pixels and torch.is_grad_enabled():
+            self.counterfactual(graph.object_features)
         graph = with_shown_labels(graph, nodes, self.known_label_rate if features else 1.0, self.num_classes)
         if self.head.reads_predicate_names:
             graph = with_scopes(graph, nodes, self.num_classes, self.num_predicates)
@@ -219,8 +231,9 @@ class RelationBranch(nn.Module):
             graph = replace(graph, labels=given.masked_fill(given >= self.readable_classes, -1))
             if output is None or self.head.reads_labels:
                 output = self.head(graph)
+            wiped = self.head(self.counterfactual.wiped(graph)) if self.total_direct_effect else None
             steps = range(len(output.predicate_logits)) if self.each_step else [-1]
-            decoded = [self._decode(graph, output, step, nodes, pairs, refine_boxes) for step in steps]
+            decoded = [self._decode(graph, output, wiped, step, nodes, pairs, refine_boxes) for step in steps]
             for image, results in zip(nodes, zip(*decoded, strict=True), strict=True):
                 image.get_fields().update(results[-1].get_fields())
                 if self.each_step:
@@ -240,7 +253,8 @@ class RelationBranch(nn.Module):
         labels = nodes.pred_classes.masked_fill(nodes.pred_classes >= self.readable_classes, -1)
         class_pairs, index = labels[pairs].unique(dim=0, return_inverse=True)
         nodes.scores = field_of(nodes, "scores", 1.0)
-        nodes.pred_relations = self._rank(pairs, self.prior(class_pairs)[index], nodes.scores)
+        probabilities = self.adjusted(self.prior(class_pairs)[index])
+        nodes.pred_relations = ranked(pairs, probabilities, nodes.scores, self.is_asked, self.vocabulary)
 
     def batch(
         self,
@@ -276,7 +290,8 @@ class RelationBranch(nn.Module):
             known = Instances(image.image_size, pred_boxes=boxes, **{} if maps else {"pred_classes": image.gt_classes})
             with torch.no_grad(), torch.autocast(boxes.device.type, enabled=False):
                 proposed = self._proposed(known, self._objects(maps, [boxes.tensor])[0], candidates)
-        return self.sampler(image.gt_relations, image.gt_classes < self.num_classes, self.num_predicates, proposed)
+        is_real, corners = image.gt_classes < self.num_classes, image.proposal_boxes.tensor
+        return self.sampler(image.gt_relations, is_real, self.num_predicates, proposed, corners)
 
     def _proposed(self, nodes: Instances, objects: Tensor, pairs: Tensor) -> Tensor:
         assert self.proposer is not None
@@ -290,6 +305,7 @@ class RelationBranch(nn.Module):
         if not self._is_named:
             self.set_extra_classes(())
         self._ask_by_default()
+        targets = reweighted(targets, self.logit_adjustment.counts, self.reweighting)
         graph = replace(graph, true_labels=classes, true_predicates=targets)
         output = self.head(graph)
         object_losses = [F.cross_entropy(logits.float(), classes, reduction="sum") for logits in output.object_logits]
@@ -320,6 +336,7 @@ class RelationBranch(nn.Module):
         self,
         graph: GraphBatch,
         output: HeadOutput,
+        wiped: HeadOutput | None,
         step: int,
         nodes: list[Instances],
         pairs: list[Tensor],
@@ -330,37 +347,19 @@ class RelationBranch(nn.Module):
         classes = torch.where(given >= 0, given, chosen)
         scores = torch.cat([field_of(image, "scores", 1.0) for image in nodes]) * scores.masked_fill(given >= 0, 1)
         logits = self._biased(output.predicate_logits[step], classes, graph.pairs)
-        probabilities = self.head.predicate_probabilities(logits)
+        if wiped is not None:
+            logits = logits - self.total_direct_effect * self._biased(
+                wiped.predicate_logits[step], classes, graph.pairs
+            )
+        probabilities = self.adjusted(self.head.predicate_probabilities(logits))
         boxes = graph.boxes
         if refine and self.box_refinement and output.box_deltas is not None:
             boxes = self.box_refinement.apply(output.box_deltas, boxes, classes)
         object_features, pair_features = output.final_features(graph) if self.output_features else (None, None)
-
-        results, rows, edges = [], slice(0, 0), slice(0, 0)
-        for image, image_pairs in zip(nodes, pairs, strict=True):
-            count = image.pred_boxes.tensor.shape[0]
-            rows, edges = slice(rows.stop, rows.stop + count), slice(edges.stop, edges.stop + image_pairs.shape[0])
-            result = Instances(
-                image.image_size, pred_boxes=Boxes(boxes[rows].clone()), pred_classes=classes[rows], scores=scores[rows]
-            )
-            if object_features is not None:
-                result.pred_features = object_features[rows]
-            features = None if pair_features is None else pair_features[edges]
-            result.pred_relations = self._rank(image_pairs, probabilities[edges], result.scores, features)
-            results.append(result)
-        return results
+        fields = {"pred_boxes": boxes, "pred_classes": classes, "scores": scores, "pred_features": object_features}
+        of_pairs = (probabilities, pair_features)
+        return split_by_image(nodes, pairs, fields, of_pairs, is_asked=self.is_asked, vocabulary=self.vocabulary)
 
     def adjusted(self, probabilities: Tensor) -> Tensor:
         """The head's (E, P + 1) `probabilities` without background, and with 0 for predicates not asked for."""
         return self.logit_adjustment(probabilities[:, :-1] * self.is_asked)
-
-    def _rank(
-        self, pairs: Tensor, probabilities: Tensor, object_scores: Tensor, features: Tensor | None = None
-    ) -> Relations:
-        """Each pair with its best predicate, the most confident triplet first."""
-        probabilities = self.adjusted(probabilities)
-        scores, predicates = torch.where(self.is_asked, probabilities, -1).max(dim=1)
-        relations = Relations(
-            object_scores.shape[0], pairs, predicates, scores, probabilities, features, vocabulary=self.vocabulary
-        )
-        return relations.select((scores * object_scores[pairs].prod(dim=1)).argsort(descending=True, stable=True))

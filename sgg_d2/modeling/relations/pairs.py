@@ -60,6 +60,8 @@ class PairSampler:
     context_pairs_per_image: int = 0
     self_relations: bool = False
     foreground_only: bool = False
+    require_overlap: bool = False
+    one_predicate_per_pair: bool = False
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "PairSampler":
@@ -70,19 +72,29 @@ class PairSampler:
             context_pairs_per_image=node.CONTEXT_PAIRS_PER_IMAGE,
             self_relations=node.SELF_RELATIONS,
             foreground_only=node.NODES == "proposals",
+            require_overlap=node.REQUIRE_OVERLAP_TRAIN,
+            one_predicate_per_pair=node.ONE_PREDICATE_PER_PAIR,
         )
 
     def __call__(
-        self, relations: Relations, foreground: Tensor, num_predicates: int, proposed: Tensor | None = None
+        self,
+        relations: Relations,
+        foreground: Tensor,
+        num_predicates: int,
+        proposed: Tensor | None = None,
+        boxes: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """(E, 2) pairs and (E, P + 1) targets. A pair that is only context has a target of zeros.
 
         Args:
             foreground: (N,) true for the nodes that are real objects.
             proposed: (K, 2) pairs to take the context from, until the graph has as many edges as at test time.
+            boxes: (N, 4), for `require_overlap`.
         """
         count, device = len(relations), relations.pairs.device
         pairs = all_pairs(count, device, self_pairs=self.self_relations)
+        if self.require_overlap and boxes is not None:
+            pairs = overlapping(pairs, boxes)
         pairs = pairs[torch.randperm(len(pairs), device=device)]
         is_positive = are_among(pairs, relations.pairs, count)
         is_negative = ~is_positive & foreground[pairs].all(dim=1) if self.foreground_only else ~is_positive
@@ -94,5 +106,8 @@ class PairSampler:
             total, context = len(proposed), context[are_among(context, proposed, count)]
         pairs = torch.cat([pairs[scored], context[: max(total - num_scored, 0)]])
         targets = predicate_targets(relations, pairs, num_predicates)
+        if self.one_predicate_per_pair and len(targets):
+            drawn = torch.zeros_like(targets).scatter(1, targets.multinomial(1), 1)
+            targets = drawn * targets.sum(dim=1, keepdim=True)
         targets[num_scored:] = 0
         return pairs, targets

@@ -16,7 +16,10 @@ from .imp import IMPHead
 from .motifs import MotifsHead
 from .names import NamesHead
 from .pair_mlp import PairMLPHead
+from .penet import PENetHead
 from .schemata import SchemataHead
+from .transformer import TransformerHead
+from .vctree import VCTreeHead
 
 __all__ = [
     "RELATION_HEAD_REGISTRY",
@@ -28,9 +31,12 @@ __all__ = [
     "IMPHead",
     "MotifsHead",
     "NamesHead",
+    "PENetHead",
     "PairMLPHead",
     "RelationHead",
     "SchemataHead",
+    "TransformerHead",
+    "VCTreeHead",
     "build_relation_head",
     "check_head",
     "reads_predicate_names",

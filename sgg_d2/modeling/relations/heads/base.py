@@ -52,7 +52,7 @@ class GraphBatch:
         feature_maps: the backbone's (B, C, H, W) maps, for a head that `reads_feature_maps`. Empty unless `has_pixels`.
         true_labels: (N,) in training only, for teacher forcing.
         true_predicates: (E, P + 1) distributions, in training only; zeros for a pair with no loss.
-            A relation that is only implied by its reverse sums to INVERSE_WEIGHT.
+            A relation that is only implied by its reverse sums to INVERSE_WEIGHT. REWEIGHTING scales them too.
         folds: (N,) in training only, the part of the photographs that each object's is in, from 0 to 4.
         annotated_classes, annotated_predicates: (N, C) and (E, P) masks of the names that each row's data set has,
             in training on data sets with different vocabularies, for a head that `reads_predicate_names`.

@@ -157,7 +157,8 @@ def correct_false_negatives(attention: Tensor, truth: Tensor, rate: float) -> Te
     """Scheduled sampling: give a random `rate` of the rows that miss their true class the truth instead."""
     has_class = truth[:, :-1].sum(dim=1, keepdim=True) > 0
     missed = has_class & (truth.gather(1, attention.argmax(dim=1, keepdim=True)) == 0)
-    return torch.where(missed & (torch.rand_like(attention[:, :1]) < rate), truth.to(attention.dtype), attention)
+    truth = F.normalize(truth.to(attention.dtype), p=1)  # Its weights are the loss's.
+    return torch.where(missed & (torch.rand_like(attention[:, :1]) < rate), truth, attention)
 
 
 def _encoder(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
