@@ -29,5 +29,6 @@ endif
 	touch $@
 
 .conda/.installed: .conda/.created setup.py
-	$(PYTHON) -m pip install --quiet --editable ".[demo,dev,onnx,opencv]"
+	$(PYTHON) -m pip install --quiet --editable ".[demo,dev,onnx,opencv,video]"
+	$(PYTHON) -m pip install --quiet --no-deps "trackers>=2.6,<3"
 	touch $@

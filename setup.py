@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.13",
     packages=find_packages(include=["sgg_d2*"]) + [f"sgg_d2.configs{folder}" for folder in CONFIG_FOLDERS],
     package_dir={"sgg_d2.configs": "configs"},
-    package_data={"": ["*.yaml", "*.py", "templates/*.html", "*.safetensors", "py.typed"]},
+    package_data={"": ["*.yaml", "*.py", "templates/*", "*.safetensors", "py.typed"]},
     install_requires=[
         "filelock>=3.14",
         "h5py",
@@ -37,8 +37,10 @@ setup(
         # Not a requirement: pip would install it over a user's own build of OpenCV.
         "opencv": ["opencv-python-headless"],
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
+        # All that `trackers` needs but OpenCV. Install it after this with --no-deps, or it replaces your OpenCV.
+        "video": ["av", "rich", "supervision>=0.34"],
         "demo": ["scikit-image"],
-        "dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"],
+        "dev": ["mypy", "playwright", "pytest", "ruff", "types-PyYAML", "types-tabulate", "types-tqdm"],
     },
     entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},
 )

@@ -38,7 +38,7 @@ DEBIASING: dict[str, tuple[bool, str, tuple[float, ...]]] = {
     "Reweighted loss": (True, f"{_GRAPH}.REWEIGHTING", (0.5, 1.0)),
     "Resampling": (True, "DATALOADER.REPEAT_THRESHOLD", (0.05, 0.5)),
 }
-_NO_INJECTION = {f"{_GRAPH}.SCHEMATA.INJECT_OBJECTS": False, f"{_GRAPH}.SCHEMATA.INJECT_PREDICATES": False}
+_NO_INJECTION: Settings = {f"{_GRAPH}.SCHEMATA.INJECT_OBJECTS": False, f"{_GRAPH}.SCHEMATA.INJECT_PREDICATES": False}
 # Steps for each share of the labels.
 _INJECTION_STEPS = {0.01: 200, 0.1: 400, 1.0: 1500}
 
@@ -96,7 +96,7 @@ def injection(bench: Bench, output: Path) -> Iterator[Table]:
     """Schemata against its own passes with nothing injected. Neither sees the withheld images' triples."""
     for share, steps in _INJECTION_STEPS.items():
         common = {"DATASETS.LOW_LABEL.FRACTION": share, "DATASETS.LOW_LABEL.WITHHELD": "none", "SOLVER.MAX_ITER": steps}
-        variants = {f"{share:.0%}, no injection": _NO_INJECTION, f"{share:.0%}, injection": {}}
+        variants: dict[str, Settings] = {f"{share:.0%}, no injection": _NO_INJECTION, f"{share:.0%}, injection": {}}
         if share < 1:
             variants[f"{share:.0%}, injection and triples"] = {"DATASETS.LOW_LABEL.WITHHELD": "triples"}
         runs = {name: bench.runs(name, HEADS["Schemata"][0], common | own) for name, own in variants.items()}

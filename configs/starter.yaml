@@ -16,5 +16,6 @@ TEST:
   PREDICATES: ['on', in, has, wear, hold, ride, sit on, stand on, lie on, eat, look at, play with, next to, behind,
     in front of, above, under]
   SHOW_THRESHOLD: 0.08
-  TOGETHER: [['on', left of], ['on', right of], ['on', to the left of], ['on', to the right of],
-    [hold, look at], [hold, eat], [behind, left of], [behind, right of], [in front of, left of], [in front of, right of]]
+  # For `--predicates`.
+  TOGETHER: [['on', left of], ['on', right of], [behind, left of], [behind, right of], [in front of, left of],
+    [in front of, right of]]

@@ -13,12 +13,12 @@ if TYPE_CHECKING or not _IS_OUR_COMMAND:
     from . import modeling
     from .config import add_sgg_config
     from .data import registry as _registry  # noqa: F401
-    from .engine import Predictor
+    from .engine import Predictor, VideoPredictor
     from .structures import NamedGraph, Relations, SceneGraph, Vocabulary
 
 __getattr__ = deferred(
     __name__,
-    {"add_sgg_config": ".config", "Predictor": ".engine"}
+    {"add_sgg_config": ".config", "Predictor": ".engine", "VideoPredictor": ".engine"}
     | dict.fromkeys(("NamedGraph", "Relations", "SceneGraph", "Vocabulary"), ".structures"),
 )
 
@@ -28,6 +28,7 @@ __all__ = [
     "Predictor",
     "Relations",
     "SceneGraph",
+    "VideoPredictor",
     "Vocabulary",
     "add_sgg_config",
     "modeling",

@@ -14,6 +14,7 @@ from sgg_d2 import Predictor
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 ON_GPU = {"MODEL.DEVICE": "cuda"}
 HEADS = ["IMPHead", "SchemataHead", "MotifsHead", "PairMLPHead", "ExpertsHead", "NamesHead"]
+HEADS += ["TransformerHead", "VCTreeHead", "PENetHead"]
 BOXES, LABELS = [[5, 5, 60, 50], [40, 30, 110, 100], [10, 70, 50, 120]], [None, None, None]
 
 

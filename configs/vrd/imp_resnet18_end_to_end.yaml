@@ -2,6 +2,8 @@
 _BASE_: imp_resnet18.yaml
 OUTPUT_DIR: output/vrd/imp_resnet18_end_to_end
 MODEL:
+  ANCHOR_GENERATOR:
+    SIZES: [[64, 128, 256, 512]]
   RPN:
     PRE_NMS_TOPK_TRAIN: 1000
     POST_NMS_TOPK_TRAIN: 300
@@ -19,5 +21,11 @@ MODEL:
     PAIRS_PER_IMAGE: 128
     POSITIVE_FRACTION: 0.5
     CONTEXT_PAIRS_PER_IMAGE: 256
+# IMP reads no labels, so all depends on its recognising the objects, and many are under two cells across at 448.
+INPUT:
+  MIN_SIZE_TRAIN: [640]
+  MAX_SIZE_TRAIN: 640
+  MIN_SIZE_TEST: 640
+  MAX_SIZE_TEST: 640
 SOLVER:
   EPOCHS: 15.0

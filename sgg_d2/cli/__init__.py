@@ -10,13 +10,13 @@ from contextlib import contextmanager
 
 from ..errors import Terminated, one_line
 from ..terminal import EscapeControls, ignore_library_warnings, printable
-from . import compare, data, evaluate, export, predict, prior, train
+from . import compare, data, evaluate, export, import_detector, predict, prior, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="sgg-d2", description="Scene graph generation with detectron2.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (predict, train, evaluate, compare, data, export, prior):
+    for module in (predict, train, evaluate, compare, data, export, import_detector, prior):
         module.add_parser(commands)
     arguments = parser.parse_args(argv)
     handler = logging.StreamHandler()

@@ -13,9 +13,15 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser("evaluate", help="score a predictions file from any system")
     parser.add_argument("--gt", required=True, metavar="DATASET", help="the truth: a registered name or a file")
     parser.add_argument(
-        "--pred", required=True, type=Path, metavar="FILE", help="JSON Lines, or custom_prediction.json"
+        "--pred",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="JSON Lines, custom_prediction.json or eval_results.pytorch",
     )
-    parser.add_argument("--train", metavar="DATASET", help="the training data, for zero-shot recall")
+    parser.add_argument(
+        "--train", metavar="DATASET", help="the training data, for zero-shot recall and the report's baseline"
+    )
     parser.add_argument(
         "--protocol", choices=("standard", "vrd"), default="standard", help="vrd adds VRD's own metrics"
     )
@@ -27,6 +33,10 @@ def add_parser(commands: Any) -> None:
         metavar=("MIN", "MAX"),
         help="the image sizes of the run that wrote a custom_prediction.json (default: 600 1000)",
     )
+    parser.add_argument("--filter-repeats", action="store_true", help="a repeated true triplet counts once")
+    parser.add_argument(
+        "--mean-over-vocabulary", action="store_true", help="in mean recall, unused predicates count as 0"
+    )
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write an error analysis")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     add_image_root_argument(parser)
@@ -37,6 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..engine.evaluation.report_file import check_report_path, save_report
     from ..engine.evaluation.scoring import score_file
     from ..evaluation import format_results
+    from ..evaluation.protocol import Protocol
 
     if arguments.report and arguments.report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report needs a name that ends in .html, not {arguments.report}")
@@ -47,6 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.pred,
         train=arguments.train,
         vrd_protocol=arguments.protocol == "vrd",
+        protocol=Protocol(filter_repeats=arguments.filter_repeats, mean_over_vocabulary=arguments.mean_over_vocabulary),
+        with_baseline=bool(arguments.report),
         image_root=arguments.image_root,
         resize=tuple(arguments.resized),
     )

@@ -76,7 +76,7 @@ def read_dataset(name: str, image_root: str = "") -> GraphDataset:
         raise InputError(f"{name} holds triples, which have no boxes; they can only be trained on")
     if not (path := Path(name).expanduser()).exists():
         raise InputError(f"{name} is neither a file nor a registered data set ({', '.join(BUILTINS)})")
-    return with_images_found(read_annotations(path), path, image_root)
+    return with_images_found(read_annotations(path), path / "images.json" if path.is_dir() else path, image_root)
 
 
 def with_images_found(dataset: GraphDataset, annotations: Path, image_root: str) -> GraphDataset:

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 _FAULTS_SHOWN = 10
 #: Where a training record holds its `Scope`.
 SCOPE_KEY = "sgg_d2_scope"
+#: Where a graph's `extras` hold the further keys of its image in the annotation file, such as a recording's name.
+IMAGE_KEYS = "image_keys"
 
 
 @dataclass(kw_only=True)
@@ -121,6 +123,12 @@ class GraphDataset:
 def _most_frequent(names: tuple[str, ...], uses: list[np.ndarray], count: int) -> tuple[str, ...]:
     order = np.argsort(-np.bincount(np.concatenate(uses), minlength=len(names)), kind="stable")
     return tuple(names[index] for index in sorted(order[:count]))
+
+
+def with_image_keys(record: dict[str, Any], known: Sequence[str]) -> dict[str, Any] | None:
+    """`extras` for an image's `record`."""
+    others = {key: value for key, value in record.items() if key not in known}
+    return {IMAGE_KEYS: others} if others else None
 
 
 def some_of(names: list[str] | tuple[str, ...], count: int = 5) -> str:

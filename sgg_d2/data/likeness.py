@@ -31,7 +31,7 @@ def fingerprints(graphs: Sequence[SceneGraph]) -> np.ndarray:
 
 def near_copies(prints: np.ndarray) -> list[tuple[float, int, int]]:
     """The likeness and the positions of each photograph and its few closest earlier copies, mirrored ones too."""
-    mirrored = prints * np.resize(np.float32([1, -1]), prints.shape[1])
+    mirrored = prints * np.resize(np.array([1, -1], np.float32), prints.shape[1])
     links: list[tuple[float, int, int]] = []
     for start in range(0, len(prints), _CHUNK):
         rows, earlier = slice(start, start + _CHUNK), prints[: start + _CHUNK].T

@@ -16,13 +16,14 @@ class PairTable:
     Attributes:
         pairs: (E, 2) among the objects of all graphs.
         holds: a sparse (E, P) table of each one's predicates.
-        classes: (E, 2).
+        boxes, classes: (E, 2, 4) and (E, 2).
         layout: (E, 4) the subject's offset and log size against the object's. Reversing a pair negates them.
         graphs: (E,) the position of each one's graph.
     """
 
     pairs: np.ndarray
     holds: Any
+    boxes: np.ndarray
     classes: np.ndarray
     layout: np.ndarray
     graphs: np.ndarray
@@ -48,7 +49,9 @@ class PairTable:
         centres, sizes = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2] + 1
         offsets = np.arcsinh(2 * (centres[:, 0] - centres[:, 1]) / sizes.mean(axis=1))
         layout = np.column_stack([offsets, np.log(sizes[:, 0] / sizes[:, 1])])
-        return cls(pairs, holds.astype(float), classes, layout, step * (starts.searchsorted(pairs[:, 0], "right") - 1))
+        return cls(
+            pairs, holds.astype(float), boxes, classes, layout, step * (starts.searchsorted(pairs[:, 0], "right") - 1)
+        )
 
     def both_ways(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows whose reverse is annotated too, and the rows of those reverses."""

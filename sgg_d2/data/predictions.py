@@ -88,7 +88,10 @@ class RecordParser:
             position = int(np.argmin(valid.all(axis=1)))
             raise ValueError(f"relation {position} names an object that is not among the {len(graph.boxes)} listed")
         predicates = np.array([self._predicates.index(entry["predicate"]) for entry in relations], dtype=np.int64)
-        return graph.with_relations(ends.astype(np.int64), predicates, _scores(relations))
+        graph = graph.with_relations(ends.astype(np.int64), predicates, _scores(relations))
+        if relations and "shown" in relations[0]:
+            graph.is_shown = np.array([entry.get("shown") in (True, "true", "True") for entry in relations])
+        return graph
 
 
 def _scores(entries: list[Record]) -> np.ndarray:

@@ -1,25 +1,26 @@
-"""Looking at a data set: its counts and faults, and its conversion to the native format."""
+"""Looking at a data set: its counts, its faults, and labels that seem wrong."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..data import load_dataset, load_triples
+from ..data import GraphDataset, load_triples
 from ..data.catalog import is_triples_file, read_dataset
-from ..data.formats import coco
+from ..data.directions import reversed_annotations
 from ..data.images import check_images
-from ..errors import InputError
+from ..data.inverses import Inverses
+from ..data.pair_table import PairTable
 from ..structures import Vocabulary
 
 
 def check_dataset(name: str, *, with_images: bool = True, image_root: str = "") -> dict[str, Any]:
-    """Counts, the predicate distribution, notes and every fault."""
+    """Counts, the predicate distribution, inverse and symmetric predicates, notes, doubts and every fault."""
+    report: dict[str, Any] = {"inverses": {}, "symmetric": [], "notes": {}, "doubts": [], "faults": []}
     if is_triples_file(name):
         triples = load_triples(name)
         counts = {"images": 0, "objects": 0, "relations": len(triples.rows)}
-        return counts | _describe(triples.vocabulary, triples.rows, triples.counts) | {"notes": {}, "faults": []}
+        return counts | _describe(triples.vocabulary, triples.rows, triples.counts) | report
     dataset = read_dataset(name, image_root)
     if with_images:
         check_images(dataset)
@@ -31,19 +32,25 @@ def check_dataset(name: str, *, with_images: bool = True, image_root: str = "") 
         "images_without_relations": sum(not len(graph.pairs) for graph in graphs),
         "self_relations": sum(int((graph.pairs[:, 0] == graph.pairs[:, 1]).sum()) for graph in graphs),
     }
-    faults = dataset.faults or ([] if len(rows) else [f"{dataset.source}: it has no relation"])
-    return counts | _describe(dataset.vocabulary, rows, None) | {"notes": dict(dataset.notes), "faults": faults}
+    report |= {"notes": dict(dataset.notes), "faults": dataset.faults}
+    if not dataset.faults:
+        report |= _judge_labels(dataset)
+    return counts | _describe(dataset.vocabulary, rows, None) | report
 
 
-def convert_dataset(
-    name: str, destination: Path, *, top_objects: int | None, top_predicates: int | None, image_root: str = ""
-) -> None:
-    if destination.exists():
-        raise InputError(f"{destination} exists already; remove it or choose another name")
-    dataset = load_dataset(name, image_root=image_root)
-    if dataset.sizes_are_hints or not all(graph.width for graph in dataset.graphs):
-        check_images(dataset, decode=False)  # Only to learn the sizes of the images that are there.
-    coco.write(dataset.with_top_classes(top_objects, top_predicates), destination)
+def _judge_labels(dataset: GraphDataset) -> dict[str, Any]:
+    names, graphs = dataset.vocabulary.predicates, dataset.graphs
+    if (table := PairTable.of(graphs, len(names), max_graphs=len(graphs) + 1)) is None:
+        return {"faults": [f"{dataset.source}: it has no relation"]}
+    partners = zip(names, Inverses.of(graphs, len(names)).partners.tolist(), strict=True)
+    inverses = {name: names[partner] for name, partner in partners if partner >= 0}
+    directions = reversed_annotations(dataset, table)
+    return {
+        "inverses": {name: other for name, other in inverses.items() if name != other},
+        "symmetric": [name for name, other in inverses.items() if name == other],
+        "doubts": directions.relations,
+        "faults": directions.groups,
+    }
 
 
 def _describe(vocabulary: Vocabulary, triples: np.ndarray, weights: np.ndarray | None) -> dict[str, Any]:

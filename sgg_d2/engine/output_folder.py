@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 _STATE = ".sgg_d2"
 # In place of a digest, for a file that only ever grows.
 _APPENDED = "appended"
-_PAGE_MARKS = (b"<!doctype html>", b".scene.pointed rect.lit")
+# Of today's pages, and of 0.1.0's.
+_PAGE_MARKS = (b'<meta name="generator" content="sgg_d2">', b".scene.pointed rect.lit")
 
 
 class OutputFolder:
@@ -166,4 +167,4 @@ def is_our_page(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         opening = file.read(4096)
-    return all(mark in opening for mark in _PAGE_MARKS)
+    return b"<!doctype html>" in opening and any(mark in opening for mark in _PAGE_MARKS)

@@ -26,16 +26,17 @@ class PictureFolder:
         self._taken = {path.name.casefold() for path in map(Path.resolve, protected) if path.parent == inside}
         folder.require_free([GALLERY_FILE])
 
-    def add(self, graph: NamedGraph, picture: np.ndarray, wanted_stem: str) -> None:
+    def add(self, graph: NamedGraph, picture: np.ndarray, wanted_stem: str, num_triplets: int = 0) -> None:
+        """`num_triplets` are those that `graph`'s were chosen from."""
         stem = self._claim(wanted_stem)
         for suffix, content in render_pictures(graph, picture).items():
             with self._folder.writing(stem + suffix) as scratch:
                 scratch.write_bytes(content)
-        self._gallery.add(graph, picture)
+        self._gallery.add(graph, picture, num_triplets)
 
-    def write_gallery(self) -> None:
+    def write_gallery(self, num_images: int = 0) -> None:
         if self._gallery:
-            self._folder.write_text(GALLERY_FILE, self._gallery.render())
+            self._folder.write_text(GALLERY_FILE, self._gallery.render(num_images))
 
     def _claim(self, wanted: str) -> str:
         wanted = re.sub(r"[/\\]", "_", wanted).encode(errors="replace")[:200].decode(errors="ignore")

@@ -32,5 +32,5 @@ def show_dataset(name: str, output: Path, *, limit: int, image_root: str = "") -
             else:
                 picture = fit_for_drawing(read_reduced_image(graph.file_name, 900, ignore_exif=graph.ignore_exif)[0])
             pictures.add(NamedGraph(graph, dataset.vocabulary), picture, Path(graph.file_name).stem)
-        pictures.write_gallery()
+        pictures.write_gallery(len(protected))
     return len(graphs)

@@ -1,6 +1,6 @@
 """The scorer as a detectron2 `DatasetEvaluator`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         seen_triples: for zero-shot recall, the training data's name or file; or its (T, 3) class triples.
         protocol: `Protocol.from_config(cfg)`; by default, no variant.
         view: `get_view(cfg)`, for the precision and recall of the triplets that are shown.
-        num_predicates: those that the graphs' data set lists, if `vocabulary` has more.
+        num_predicates, baseline: as for `Scorer`.
     """
 
     def __init__(
@@ -41,6 +41,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         protocol: Protocol | None = None,
         view: View | None = None,
         num_predicates: int = 0,
+        baseline: Callable[[SceneGraph], SceneGraph] | None = None,
     ) -> None:
         if isinstance(truths, str):
             self._dataset = load_dataset(truths)
@@ -53,7 +54,12 @@ class SceneGraphEvaluator(DatasetEvaluator):
         self._positions = {str(truth.image_id): position for position, truth in enumerate(self._dataset.graphs)}
         self._model_vocabulary = vocabulary or self._dataset.vocabulary
         num_predicates = num_predicates or len(self._dataset.vocabulary.predicates)
-        self._options: dict[str, Any] = {"protocol": protocol, "view": view or View(), "num_predicates": num_predicates}
+        self._options: dict[str, Any] = {
+            "protocol": protocol,
+            "view": view or View(),
+            "num_predicates": num_predicates,
+            "baseline": baseline,
+        }
         self.scorers: dict[str, Scorer] = {}
 
     def reset(self) -> None:

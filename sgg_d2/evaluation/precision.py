@@ -23,16 +23,15 @@ class Shown:
     recalled: int
 
     @classmethod
-    def of(
-        cls, truth: SceneGraph, prediction: SceneGraph, view: View, predicates: Sequence[str], marked: np.ndarray | None
-    ) -> "Shown":
-        """`marked` are the rows that a file says were shown, in place of those that `view` would choose."""
-        if marked is None:
+    def of(cls, truth: SceneGraph, prediction: SceneGraph, view: View, predicates: Sequence[str]) -> "Shown":
+        """A prediction that says what was shown is taken at its word."""
+        if prediction.is_shown is None:
             unlimited = replace(view, threshold=0.0)
             facts = unlimited.facts(prediction, predicates)
             shown, offered = view.rows_worth_reading(facts), unlimited.rows_worth_reading(facts)
         else:
-            facts, shown, offered = prediction, marked, marked
+            facts = prediction.select_relations(prediction.is_shown)
+            shown = offered = np.arange(len(facts.pairs))
         same = (box_iou(truth.boxes, facts.boxes) >= IOU_THRESHOLD) & (truth.classes[:, None] == facts.classes)
         hits = same[truth.pairs[:, 0]][:, facts.pairs[:, 0]] & same[truth.pairs[:, 1]][:, facts.pairs[:, 1]]
         hits &= truth.predicates[:, None] == facts.predicates

@@ -1,15 +1,16 @@
 """Scoring one task's predictions as they arrive."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..structures import SceneGraph, Vocabulary
+from ..structures.boxes import box_iou
 from ..structures.view import View
 from .box_ap import box_ap, box_rows
-from .matching import MATCH, best_triplets, match_triplets
+from .matching import IOU_THRESHOLD, MATCH, best_triplets, match_triplets
 from .precision import Shown, view_metrics
 from .protocol import Protocol
 from .recall import recall_metrics
@@ -25,16 +26,22 @@ REPORT_K, _EXAMPLES, _EXAMPLE_TRIPLETS = 50, 4, 12
 
 @dataclass(frozen=True)
 class Example:
-    """An image kept for the error report, with the first triplets of its prediction."""
+    """An image kept for the error report, with the first of its prediction's `num_triplets`.
+
+    Attributes:
+        found_as: (N,) for each true object, its own class if a box on it has that, else the best box's, or -1.
+    """
 
     image: int
     merit: tuple[float, int, int]
     prediction: SceneGraph
+    num_triplets: int
+    found_as: np.ndarray
 
 
 @dataclass(slots=True)
 class ImageSummary:
-    """All that is kept of one prediction. The last four are None where they don't apply."""
+    """All that is kept of one prediction. The last five are None where they don't apply."""
 
     matches: np.ndarray
     boxes: np.ndarray
@@ -42,6 +49,7 @@ class ImageSummary:
     support: np.ndarray | None = None
     vrd: Counter[str] | None = None
     shown: Shown | None = None
+    baseline_recall: float | None = None
 
 
 class Scorer:
@@ -53,6 +61,7 @@ class Scorer:
         truths: the true graphs, in the same `vocabulary` as the predictions.
         seen_triples: (T, 3) the class triples of the training data, for zero-shot recall.
         vrd_protocol: also compute VRD's predicate, phrase and relationship detection.
+        baseline: relates a prediction's objects in another way, for the report to compare with.
         view: also score the triplets that it shows.
         num_predicates: those that the truth lists, if `vocabulary` has more.
     """
@@ -67,7 +76,9 @@ class Scorer:
         protocol: Protocol | None = None,
         view: View | None = None,
         num_predicates: int = 0,
+        baseline: Callable[[SceneGraph], SceneGraph] | None = None,
     ) -> None:
+        self.baseline = baseline
         self.protocol, self.view = protocol or Protocol(), view
         self.num_predicates = num_predicates or len(vocabulary.predicates)
         self.truths = list(map(self.protocol.truth, truths))
@@ -80,8 +91,8 @@ class Scorer:
         self.examples: list[Example] = []
         self._is_support = is_support_vocabulary(vocabulary)
 
-    def add(self, image: int, prediction: SceneGraph, shown: np.ndarray | None = None) -> None:
-        """Score `prediction` against `truths[image]`. `shown` are the rows that were shown, if they are known."""
+    def add(self, image: int, prediction: SceneGraph) -> None:
+        """Score `prediction` against `truths[image]`."""
         truth = self.truths[image]
         summary = self.summaries[image] = ImageSummary(match_triplets(truth, prediction), box_rows(prediction, image))
         summary.matches["image"] = image
@@ -93,8 +104,11 @@ class Scorer:
         if self.vrd_protocol:
             summary.vrd = vrd_counts(truth, prediction)
         if len(summary.matches):
+            if self.baseline:
+                ranks = match_triplets(truth, self.baseline(prediction))["rank"]
+                summary.baseline_recall = float((ranks < REPORT_K).mean())
             if self.view:
-                summary.shown = Shown.of(truth, prediction, self.view, self.vocabulary.predicates, shown)
+                summary.shown = Shown.of(truth, prediction, self.view, self.vocabulary.predicates)
             self._consider_as_example(image, summary.matches, prediction)
 
     def extremes(self) -> tuple[list[Example], list[Example]]:
@@ -111,6 +125,11 @@ class Scorer:
     def shown(self) -> list[Shown]:
         """For each image that has a true relation, if there is a `view`."""
         return [summary.shown for summary in self._all_summaries() if summary.shown]
+
+    def baseline_recall(self) -> float | None:
+        """The `baseline`'s R@REPORT_K, in percent."""
+        recalls = [summary.baseline_recall for summary in self._all_summaries() if summary.baseline_recall is not None]
+        return 100 * float(np.mean(recalls)) if recalls else None
 
     def recalls(self) -> dict[str, float]:
         divisor = self.num_predicates if self.protocol.mean_over_vocabulary else None
@@ -146,7 +165,8 @@ class Scorer:
         if len(kept) == 2 * _EXAMPLES and kept[_EXAMPLES - 1].merit < merit < kept[_EXAMPLES].merit:
             return
         first = best_triplets(prediction, _EXAMPLE_TRIPLETS)
-        kept.append(Example(image, merit, first.select_objects(np.unique(first.pairs))))
+        first, found_as = first.select_objects(np.unique(first.pairs)), _found_as(self.truths[image], prediction)
+        kept.append(Example(image, merit, first, len(prediction.pairs), found_as))
         kept.sort(key=lambda example: example.merit)
         del kept[_EXAMPLES:-_EXAMPLES]
 
@@ -163,6 +183,13 @@ class Scorer:
         return ~np.isin(
             np.ravel_multi_index(tuple(triples.T), shape), np.ravel_multi_index(tuple(self.seen_triples.T), shape)
         )
+
+
+def _found_as(truth: SceneGraph, prediction: SceneGraph) -> np.ndarray:
+    overlaps = box_iou(truth.boxes, prediction.boxes)
+    merits = (overlaps >= IOU_THRESHOLD) * (overlaps + (truth.classes[:, None] == prediction.classes))
+    # The first column stands for no box.
+    return np.append(-1, prediction.classes)[np.pad(merits, ((0, 0), (1, 0))).argmax(axis=1)]
 
 
 def _in_true_order(prediction: SceneGraph, truth: SceneGraph) -> SceneGraph | None:

@@ -22,6 +22,8 @@ class SceneGraph:
         predicate_scores: (R,) the probability of each predicate, in predictions.
         probabilities: (R, P) every predicate's probability, in predictions that list each pair once.
         object_features, relation_features: (N, any) and (R, any), from a model that was asked for them.
+        is_shown: (R,) true for the relations that `predict` showed, in a file that says so.
+        timestamp, object_ids: a video frame's time in seconds, and (N,) lasting ids, with -1 for none.
         extras, object_extras: the keys of the image's record, and of each object's, that are not ours, such as masks.
         crowd: (N,) true for boxes that hold a group, which training leaves out.
         ignore_exif: the boxes refer to the pixels as stored, whatever rotation the file asks for.
@@ -41,6 +43,9 @@ class SceneGraph:
     probabilities: np.ndarray | None = None
     object_features: np.ndarray | None = None
     relation_features: np.ndarray | None = None
+    is_shown: np.ndarray | None = None
+    timestamp: float | None = None
+    object_ids: np.ndarray | None = None
     extras: dict[str, Any] | None = None
     object_extras: np.ndarray | None = None
     crowd: np.ndarray | None = None
@@ -68,6 +73,7 @@ class SceneGraph:
             predicate_scores=scores,
             probabilities=None,
             relation_features=None,
+            is_shown=None,
         )
 
     def select_relations(self, rows: np.ndarray | slice) -> "SceneGraph":
@@ -78,6 +84,7 @@ class SceneGraph:
             predicate_scores=_select(self.predicate_scores, rows),
             probabilities=_select(self.probabilities, rows),
             relation_features=_select(self.relation_features, rows),
+            is_shown=_select(self.is_shown, rows),
         )
 
     def select_objects(self, keep: np.ndarray) -> "SceneGraph":
@@ -92,6 +99,7 @@ class SceneGraph:
             object_scores=_select(self.object_scores, keep),
             object_features=_select(self.object_features, keep),
             object_extras=_select(self.object_extras, keep),
+            object_ids=_select(self.object_ids, keep),
             crowd=_select(self.crowd, keep),
             pairs=new_index[graph.pairs],
         )

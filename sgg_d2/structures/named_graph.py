@@ -35,12 +35,19 @@ class NamedGraph:
         return [self.vocabulary.objects[index] for index in self.graph.classes.tolist()]
 
     def object_names(self) -> list[str]:
-        """The labels, numbered where several objects share one: "person 1", "person 2", "horse"."""
+        """The labels, numbered where several objects share one: "person 1", "person 2", "horse". In a video, by id."""
         labels = self.labels()
+        if self.graph.object_ids is not None:
+            return [f"{label} {id_}" for label, id_ in zip(labels, self.graph.object_ids.tolist(), strict=True)]
         return [
             f"{label} {labels[: index + 1].count(label)}" if labels.count(label) > 1 else label
             for index, label in enumerate(labels)
         ]
+
+    def object_numbers(self) -> list[int]:
+        """What each object's colour goes by: its id in a video, or else its position."""
+        ids = self.graph.object_ids
+        return list(range(len(self.graph.boxes))) if ids is None else ids.tolist()
 
     def predicate_names(self) -> list[str]:
         return [self.vocabulary.predicates[index] for index in self.graph.predicates.tolist()]
@@ -75,7 +82,7 @@ class NamedGraph:
         )
         objects = zip(graph.boxes.astype(np.float64).round(2).tolist(), self.labels(), object_scores, strict=True)
         relations = zip(graph.pairs.tolist(), self.predicate_names(), predicate_scores, strict=True)
-        return {
+        record: dict[str, Any] = {
             "image_id": graph.image_id,
             "file_name": graph.file_name,
             "width": graph.width,
@@ -86,6 +93,13 @@ class NamedGraph:
                 for (subject, end), predicate, score in relations
             ],
         }
+        if graph.is_shown is not None:
+            for entry, is_shown in zip(record["relations"], graph.is_shown.tolist(), strict=True):
+                entry["shown"] = is_shown
+        if graph.object_ids is not None:
+            for entry, object_id in zip(record["objects"], graph.object_ids.tolist(), strict=True):
+                entry["id"] = object_id if object_id > 0 else None
+        return record if graph.timestamp is None else record | {"timestamp": round(graph.timestamp, 4)}
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
         """Nodes are object indices with `label`, `box` and `score`; edges have `predicate` and `score`."""

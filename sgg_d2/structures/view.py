@@ -58,6 +58,10 @@ class View:
                 rows.append(row)
         return graph.select_relations(np.array(rows, dtype=np.int64))
 
+    def joins_any(self, predicates: Sequence[str]) -> bool:
+        """Whether it can show two of these predicates for one pair."""
+        return bool(_tables(self.together, self.together_reversed, tuple(predicates))[0])
+
     def rows_worth_reading(self, facts: SceneGraph) -> np.ndarray:
         """At most `top_k` of `facts` that reach the threshold, the most informative first."""
         scores, uses = facts.triplet_scores().tolist(), Counter[int]()

@@ -3,7 +3,7 @@
 from .gallery import Gallery
 from .node_link import draw_node_link
 from .overlay import SceneGraphVisualizer
-from .pictures import PICTURE_SUFFIXES, blank_picture, fit_for_drawing, render_pictures
+from .pictures import PICTURE_SUFFIXES, blank_picture, fit_for_drawing, render_overlay, render_pictures
 
 __all__ = [
     "PICTURE_SUFFIXES",
@@ -12,5 +12,6 @@ __all__ = [
     "blank_picture",
     "draw_node_link",
     "fit_for_drawing",
+    "render_overlay",
     "render_pictures",
 ]

@@ -4,9 +4,10 @@ import numpy as np
 
 _GRID = np.stack(np.meshgrid(np.linspace(0.08, 0.92, 7), np.linspace(0.08, 0.92, 7)), axis=-1).reshape(-1, 2)
 _RING = np.stack(np.meshgrid(np.arange(-3, 4), np.arange(-4, 5)), axis=-1).reshape(-1, 2)
+_SIDES = np.array([[0, -1], [0, 1], [-1, 0], [1, 0]])
 _ANYWHERE = np.stack(np.meshgrid(np.linspace(0, 1, 16), np.linspace(0, 1, 24)), axis=-1).reshape(-1, 2)
-# Room for an arrow with a predicate on it.
-_ARROW_LENGTH = 150
+# No label covers a box whose area is under this many labels'.
+_SMALL = 6
 _TRIED_FIRST = 128
 
 
@@ -17,20 +18,31 @@ class LabelLayout:
         self._limit = np.array([width, height])
         self._centres, self._sizes = np.zeros((0, 2)), np.zeros((0, 2))
 
-    def place_objects(self, boxes: np.ndarray, sizes: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    def place_objects(
+        self, boxes: np.ndarray, sizes: np.ndarray, pairs: np.ndarray, arrow_length: float = 150
+    ) -> np.ndarray:
         """(N, 2) centres: in or beside each box, clear of smaller boxes, and an arrow's length from neighbours."""
         extents = boxes[:, 2:] - boxes[:, :2]
         order = np.argsort(extents.prod(axis=1), kind="stable")
         centres = np.full((len(boxes), 2), np.inf)
+        is_small = extents.prod(axis=1) < _SMALL * sizes.prod(axis=1)
+        self._centres = np.vstack([self._centres, (boxes[:, :2] + extents / 2)[is_small]])
+        self._sizes = np.vstack([self._sizes, extents[is_small]])
         for rank, index in enumerate(order):
             low, high = boxes[index, :2], boxes[index, 2:]
             middle = (low + high) / 2
-            places = np.vstack([low + _GRID * extents[index], middle + _RING * (sizes[index] * [0.4, 1.1])])
+            places = np.vstack(
+                [
+                    low + _GRID * extents[index],
+                    middle + _RING * (sizes[index] * [0.4, 1.1]),
+                    middle + _SIDES * (extents[index] + sizes[index] + 5) / 2,
+                ]
+            )
             outside = np.linalg.norm(places - places.clip(low, high), axis=1)
             smaller = boxes[order[:rank]]
             covering = np.any(np.all((places[:, None] > smaller[:, :2]) & (places[:, None] < smaller[:, 2:]), 2), 1)
             neighbours = centres[pairs[(pairs == index).any(axis=1)].ravel()]
-            crowding = (_ARROW_LENGTH - np.linalg.norm(places[:, None] - neighbours, axis=2)).clip(min=0).sum(axis=1)
+            crowding = (arrow_length - np.linalg.norm(places[:, None] - neighbours, axis=2)).clip(min=0).sum(axis=1)
             cost = 3 * outside + 40 * covering + crowding + 0.15 * np.linalg.norm(places - middle, axis=1)
             centres[index] = self._place(places, cost, sizes[index])
         return centres

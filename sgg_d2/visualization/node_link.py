@@ -18,7 +18,7 @@ _ROW, _GAP, _MARGIN = 38, 34, 24
 
 def draw_node_link(named: NamedGraph) -> Figure:
     """Nodes 0 to N - 1 are the objects, and the nodes after them the relations."""
-    count = len(named.graph.boxes)
+    count, numbers = len(named.graph.boxes), named.object_numbers()
     texts = named.object_names() + named.predicate_names() or ["no triplet"]
     chains = [(subject, count + row, end) for row, (subject, end) in enumerate(named.graph.pairs.tolist())]
     routes, columns = _route(len(texts), chains)
@@ -35,7 +35,7 @@ def draw_node_link(named: NamedGraph) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()
     for node, text in enumerate(texts):
-        colours = {"fill": object_colour(node)} if node < count else {"fill": "#111111", "ink": "white"}
+        colours = {"fill": object_colour(numbers[node])} if node < count else {"fill": "#111111", "ink": "white"}
         draw_chip(axes, (x[node], y[node]), text, **colours)
     for route in routes:
         side = np.sign(x[route[-1]] - x[route[0]])

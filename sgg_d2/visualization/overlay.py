@@ -25,7 +25,9 @@ class SceneGraphVisualizer(Visualizer):
     `draw_instance_predictions` needs `thing_classes` and `predicate_classes` in the metadata.
     """
 
-    def draw_instance_predictions(self, predictions: Instances, top_k: int = 10, threshold: float = 0.05) -> VisImage:
+    def draw_instance_predictions(
+        self, predictions: Instances, top_k: int | None = None, threshold: float | None = None
+    ) -> VisImage:
         """Draw the confident triplets of `predictions`, chosen as by `NamedGraph.confident`."""
         if not predictions.has("pred_relations"):
             return super().draw_instance_predictions(predictions)
@@ -40,9 +42,13 @@ class SceneGraphVisualizer(Visualizer):
         names = named.object_names()
         sizes = np.array([chip_size(name) for name in names]).reshape(-1, 2)
         centres = layout.place_objects(boxes * zoom, sizes, graph.pairs)
-        for index, (x0, y0, x1, y1) in enumerate(boxes.tolist()):
-            axes.add_artist(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, ec=object_colour(index), lw=1.8))
-            draw_chip(axes, tuple(centres[index] / zoom), names[index], fill=object_colour(index))
+        # Each outline lies outside its box, so that it hides nothing of a small object.
+        outlines = (boxes + np.array([-1.5, -1.5, 1.5, 1.5]) / zoom).tolist()
+        for (x0, y0, x1, y1), centre, name, number in zip(
+            outlines, centres, names, named.object_numbers(), strict=True
+        ):
+            axes.add_artist(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, ec=object_colour(number), lw=1.4))
+            draw_chip(axes, tuple(centre / zoom), name, fill=object_colour(number))
 
         drawn: Counter[tuple[int, int]] = Counter()
         for (subject, end), predicate in zip(graph.pairs.tolist(), named.predicate_names(), strict=True):

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,17 @@ def blank_picture(graph: SceneGraph) -> np.ndarray:
     return np.full((height, width, 3), 120, np.uint8)
 
 
+def render_overlay(graph: NamedGraph, picture: np.ndarray) -> Image.Image:
+    return _drawn(lambda: SceneGraphVisualizer(picture).draw_graph(graph).fig)
+
+
 def render_pictures(graph: NamedGraph, picture: np.ndarray) -> dict[str, bytes]:
     """The content of each file, by its suffix."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        overlay = _encoded(SceneGraphVisualizer(picture).draw_graph(graph).fig, format="JPEG", quality=90)
-        node_link = _encoded(draw_node_link(graph), format="PNG", compress_level=1)
-    return dict(
-        zip(PICTURE_SUFFIXES, (overlay, node_link, graph.to_dot().encode(errors="backslashreplace")), strict=True)
-    )
+    overlay, node_link = io.BytesIO(), io.BytesIO()
+    render_overlay(graph, picture).save(overlay, "JPEG", quality=90)
+    _drawn(lambda: draw_node_link(graph)).save(node_link, "PNG", compress_level=1)
+    contents = (overlay.getvalue(), node_link.getvalue(), graph.to_dot().encode(errors="backslashreplace"))
+    return dict(zip(PICTURE_SUFFIXES, contents, strict=True))
 
 
 def _drawing_size(width: int, height: int) -> tuple[int, int]:
@@ -46,9 +49,9 @@ def _drawing_size(width: int, height: int) -> tuple[int, int]:
     return max(round(width * scale), 1), max(round(height * scale), 1)
 
 
-def _encoded(figure: Figure, **options: Any) -> bytes:
-    canvas: Any = figure.canvas
-    canvas.draw()
-    buffer = io.BytesIO()
-    Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(buffer, **options)
-    return buffer.getvalue()
+def _drawn(draw: Callable[[], Figure]) -> Image.Image:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        canvas: Any = draw().canvas
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

@@ -1,31 +1,24 @@
 """The colours and label chips that the overlay, the graph drawing and the pages share."""
 
+import colorsys
 import textwrap
 from functools import lru_cache
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import RendererAgg
+from matplotlib.colors import to_hex
 from matplotlib.font_manager import FontProperties
 
 DPI = 100
 _FONT = FontProperties(family="DejaVu Sans", size=10)
 _PADDING = 4
-_COLOURS = (
-    "#ffd23f",
-    "#4cc9f0",
-    "#ff8fa3",
-    "#80ed99",
-    "#ffa552",
-    "#c8a2ff",
-    "#5eead4",
-    "#f9a8f0",
-    "#c5e063",
-    "#9db4ff",
-)
+# Hues this far apart never come round again, and neighbours differ most.
+_GOLDEN_TURN = 0.381966
 
 
 def object_colour(index: int) -> str:
-    return _COLOURS[index % len(_COLOURS)]
+    """A light colour, on which black text can be read."""
+    return to_hex(colorsys.hls_to_rgb((0.13 + index * _GOLDEN_TURN) % 1, (0.7, 0.78, 0.66)[index // 5 % 3], 0.95))
 
 
 def _shorten(text: str) -> str:

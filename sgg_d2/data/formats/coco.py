@@ -10,7 +10,7 @@ from typing import Any
 from ...errors import InputError
 from ...files import write_text
 from ..builder import DatasetBuilder, as_id, from_xywh, id_order, resolve_path
-from ..dataset import GraphDataset
+from ..dataset import IMAGE_KEYS, GraphDataset, with_image_keys
 from .coco_shapes import shapes_from_coco, shapes_to_coco
 
 _KEYS = ("images", "annotations", "categories", "rel_annotations", "rel_categories")
@@ -49,7 +49,8 @@ def read_objects(
     for name, image in _records(path, content, "images", "image"):
         with builder.record(name):
             file_name = resolve_path(path.parent, image["file_name"])
-            builder.add_image(as_id(image["id"]), file_name, image.get("width"), image.get("height"))
+            extras = with_image_keys(image, ("id", "file_name", "width", "height", "ignore_exif"))
+            builder.add_image(as_id(image["id"]), file_name, image.get("width"), image.get("height"), extras)
     image_of: dict[int | str, int | str | None] = {}
     for name, annotation in _records(path, content, "annotations", "annotation"):
         with builder.record(name):
@@ -89,6 +90,7 @@ def write(dataset: GraphDataset, path: Path) -> None:
         file_name = Path(os.path.relpath(graph.file_name, folder)).as_posix()
         image = {"id": graph.image_id, "file_name": file_name}
         image |= {"width": graph.width, "height": graph.height} if graph.width else {}
+        image = image | (graph.extras or {}).get(IMAGE_KEYS, {}) | image
         content["images"].append(image | ({"ignore_exif": True} if graph.ignore_exif else {}))
         first_id = len(annotations) + 1
         for position, (x0, y0, x1, y1) in enumerate(graph.boxes.tolist()):

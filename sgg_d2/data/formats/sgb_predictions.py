@@ -12,6 +12,7 @@ from ...files import read_json, read_json_items
 FILE_NAME = "custom_prediction.json"
 # The unconstrained metrics read 100 triplets, and per-predicate recall five predicates a pair.
 _BEST_TRIPLETS, _BEST_PER_PAIR = 100, 5
+_RELATION_KEYS = ("rel_pairs", "rel_all_scores", "bbox_scores")
 
 
 def resized_size(width: int, height: int, short_side: int, long_limit: int) -> tuple[int, int]:
@@ -44,7 +45,7 @@ def read_records(
                 {"box": box, "label": info["ind_to_classes"][label], "score": score}
                 for box, label, score in zip(boxes.tolist(), entry["bbox_labels"], entry["bbox_scores"], strict=True)
             ]
-            relations = _relations(entry, info["ind_to_predicates"])
+            relations = best_relations(*(np.array(entry[key]) for key in _RELATION_KEYS), info["ind_to_predicates"])
         except KeyError as error:
             raise InputError(f"{where}: the key {error} is missing") from None
         except (ValueError, TypeError, IndexError) as error:
@@ -62,11 +63,14 @@ def _original_boxes(boxes: np.ndarray, size: tuple[int, int], resize: tuple[int,
     return boxes * np.tile(size / frame, 2)
 
 
-def _relations(entry: dict[str, Any], names: list[str]) -> list[dict[str, Any]]:
-    if not entry["rel_pairs"]:
+def best_relations(
+    pairs: np.ndarray, probabilities: np.ndarray, object_scores: np.ndarray, names: list[str]
+) -> list[dict[str, Any]]:
+    """What the metrics read of (E, 2) `pairs`. Their (E, 1 + P) `probabilities` and `names` have background first."""
+    if not len(pairs):
         return []
-    pairs, probabilities = np.array(entry["rel_pairs"]), np.array(entry["rel_all_scores"])[:, 1:]
-    scores = probabilities * np.array(entry["bbox_scores"])[pairs].prod(axis=1, keepdims=True)
+    probabilities = probabilities[:, 1:]
+    scores = probabilities * object_scores[pairs].prod(axis=1, keepdims=True)
     kept = scores >= np.sort(scores, axis=None)[-_BEST_TRIPLETS:][0]
     kept |= probabilities >= np.sort(probabilities, axis=1)[:, -_BEST_PER_PAIR:][:, :1]
     return [

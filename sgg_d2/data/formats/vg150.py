@@ -42,7 +42,11 @@ def read(path: Path, split: str | None = None) -> GraphDataset:
     """One split of the file, or every image that has a box."""
     arrays = _read_arrays(path)
     vocabulary = _read_vocabulary(_find(path.parent, "VG-SGG-dicts.json", "VG-SGG-dicts-with-attri.json"))
-    images = _read_image_records(_find(path.parent, "image_data.json"), len(arrays["split"]))
+    # The graphs of a file that is named alone can be counted, and trained on with no images.
+    is_bare = split is None and not path.with_name("image_data.json").exists()
+    images = [(row, 0, 0) for row in range(len(arrays["split"]))]
+    if not is_bare:
+        images = _read_image_records(_find(path.parent, "image_data.json"), len(images))
     classes, predicates = arrays["labels"].ravel() - 1, arrays["predicates"].ravel() - 1
     for kind, values, names in (
         ("labels", classes, vocabulary.objects),
@@ -55,6 +59,8 @@ def read(path: Path, split: str | None = None) -> GraphDataset:
     corners = np.hstack([centres - sizes // 2, centres - sizes // 2 + sizes])
 
     dataset = GraphDataset(source=str(path), vocabulary=vocabulary, graphs=[], sizes_are_hints=True)
+    if is_bare:
+        dataset.notes["file with no image_data.json, so its ids are rows and its long sides 1024"].append(path.name)
     splits = _split_rows(path, arrays)
     if split is None:
         dataset.splits = {name: {images[row][0] for row in rows} for name, rows in splits.items()}
@@ -71,10 +77,10 @@ def read(path: Path, split: str | None = None) -> GraphDataset:
         dataset.graphs.append(
             SceneGraph(
                 image_id=image_id,
-                file_name=find_image(image_id),
+                file_name=f"row {row} without image_data.json" if is_bare else find_image(image_id),
                 width=width,
                 height=height,
-                boxes=corners[objects] * (max(width, height) / 1024),
+                boxes=corners[objects] * (max(width, height) / 1024 or 1),
                 classes=classes[objects],
                 pairs=pairs,
                 predicates=predicates[relations],

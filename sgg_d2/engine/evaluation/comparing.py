@@ -103,7 +103,7 @@ def _read(path: Path, dataset: str | None) -> _Seed:
             raise InputError(f"{path} is a predictions file, so its truth is needed: pass --dataset")
         scorer = score_file(dataset, path)
         figures = scorer.metrics()
-        task = {100: "predcls", None: "sgdet"}.get(figures.get("object_accuracy"), "sgcls")  # type: ignore[arg-type]
+        task = {100.0: "predcls", -1.0: "sgdet"}.get(figures.get("object_accuracy", -1), "sgcls")
         return _Seed({task: figures}, {task: Ranks.of(scorer)})
     try:
         results = {

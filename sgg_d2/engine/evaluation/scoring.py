@@ -1,12 +1,13 @@
 """Scoring a predictions file, from any system, against a data set."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 
 from tqdm import tqdm
 
 from ...data import GraphDataset, load_dataset, load_triples
+from ...data.catalog import is_triples_file
 from ...data.dataset import some_of
 from ...data.file_names import FileNameIndex, is_another_photograph
 from ...data.formats import sgb_predictions
@@ -15,7 +16,9 @@ from ...data.images import correct_size, image_size
 from ...data.predictions import Record, RecordParser, read_records
 from ...errors import InputError
 from ...evaluation import Scorer
-from ...structures import SceneGraph
+from ...evaluation.protocol import Protocol
+from ...structures import LabelCounts, SceneGraph, Vocabulary
+from ...structures.view import View
 
 logger = logging.getLogger(__name__)
 
@@ -31,17 +34,23 @@ def score_file(
     vrd_protocol: bool = False,
     resize: tuple[int, int] = (600, 1000),
     image_root: str = "",
+    protocol: Protocol | None = None,
+    with_baseline: bool = False,
 ) -> Scorer:
-    """Stream `predictions` into a scorer for the data set `truth`. `train` decides what is zero-shot."""
+    """Stream `predictions` into a scorer for the data set `truth`. `train` gives zero-shot and the baseline."""
     dataset = load_dataset(truth, image_root=image_root)
     dataset.require_relations()
     seen = None if train is None else load_triples(train).known_rows(dataset.vocabulary)
-    scorer = Scorer(dataset.graphs, dataset.vocabulary, seen, vrd_protocol=vrd_protocol)
+    scorer = Scorer(dataset.graphs, dataset.vocabulary, seen, vrd_protocol=vrd_protocol, protocol=protocol, view=View())
+    if train and with_baseline:
+        scorer.baseline = _baseline(train, dataset.vocabulary)
     finder, parser = _ImageFinder(dataset), RecordParser(dataset.vocabulary)
     other_folders = set()
     sample: dict[int, SceneGraph] = {}
     strangers, uses_known_predicate, uses_known_class = [], set(), set()
-    for where, record in tqdm(_records(predictions, finder, resize), unit="image", delay=2, leave=False, disable=None):
+    for where, record in tqdm(
+        _records(predictions, dataset, finder, resize), unit="image", delay=2, leave=False, disable=None
+    ):
         prediction = parser.parse(where, record)
         if (image := finder.find(where, prediction)) is None:
             strangers.append(prediction.file_name or str(prediction.image_id))
@@ -92,6 +101,17 @@ def score_file(
     return scorer
 
 
+def _baseline(train: str, vocabulary: Vocabulary) -> Callable[[SceneGraph], SceneGraph]:
+    from .baseline import FrequencyBaseline  # It imports PyTorch.
+
+    source = load_triples(train) if is_triples_file(train) else load_dataset(train)
+    source = source.with_vocabulary(vocabulary)
+    counts = (
+        LabelCounts.of(source.graphs) if isinstance(source, GraphDataset) else LabelCounts(source.rows, source.counts)
+    )
+    return FrequencyBaseline(counts, vocabulary)
+
+
 class _ImageFinder:
     """Matches a record by its file name if it has one, since ids are often just a running count."""
 
@@ -116,7 +136,13 @@ class _ImageFinder:
         return (graph.width, graph.height) if graph.width else image_size(graph.file_name, ignore_exif=True)
 
 
-def _records(path: Path, finder: _ImageFinder, resize: tuple[int, int]) -> Iterator[tuple[str, Record]]:
+def _records(
+    path: Path, dataset: GraphDataset, finder: _ImageFinder, resize: tuple[int, int]
+) -> Iterator[tuple[str, Record]]:
+    if path.suffix == ".pytorch":
+        from ...data.formats.sgb_pickles import read_test_output  # It imports PyTorch.
+
+        return read_test_output(path, dataset)
     is_sgb = path.name == sgb_predictions.FILE_NAME
     return sgb_predictions.read_records(path, finder.size_of, resize) if is_sgb else read_records(path)
 

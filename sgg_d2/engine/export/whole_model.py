@@ -38,6 +38,7 @@ class WholeModel(nn.Module):
         self.model, self._input = predictor.model, predictor.cfg.INPUT
         self._positions = torch.from_numpy(match_names(self.model.vocabulary.predicates, predictor.predicates))
         self._columns = torch.from_numpy(match_names(predictor.predicates, self.model.vocabulary.predicates))
+        self.has_probabilities = predictor.view.joins_any(predictor.predicates)
         self.eval()
 
     def forward(self, image: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
@@ -59,8 +60,8 @@ class WholeModel(nn.Module):
         found = found if given else to_original_size(found, item, clip=True)
         relations = found.pred_relations
         objects = (given[0].clone() if given else found.pred_boxes.tensor, found.pred_classes, found.scores)
-        predicates, probabilities = self._positions[relations.predicates], relations.probabilities[:, self._columns]
-        return *objects, relations.pairs, predicates, relations.scores, probabilities
+        further = [relations.probabilities[:, self._columns]] if self.has_probabilities else []
+        return *objects, relations.pairs, self._positions[relations.predicates], relations.scores, *further
 
     def _resized(self, pixels: Tensor, size: Tensor) -> Tensor:
         """What `ResizeShortestEdge` gives: Pillow's two passes, each rounded to bytes."""

@@ -12,7 +12,7 @@ import torch
 from ...errors import InputError
 from ...files import replacing
 from ...modeling.meta_arch.box_sources import HubBoxes
-from ..prediction.exported import GIVEN_INPUTS, OUTPUTS, ExportedPredictor, import_extra
+from ..prediction.exported import GIVEN_INPUTS, OUTPUTS, PROBABILITIES, ExportedPredictor, import_extra
 from ..prediction.predictor import Predictor
 from .checking import EXACT, ROUNDED, Agreement, compare, example_boxes, example_images
 from .operators import OPSET, further_operators
@@ -71,6 +71,7 @@ def _trace(predictor: Predictor, feed: dict[str, np.ndarray], path: Path) -> Non
         # The tracer warns of every check on a size. The comparison afterwards shows whether any mattered.
         warnings.simplefilter("ignore")
         whole = WholeModel(predictor)
+        outputs = [*OUTPUTS, *[PROBABILITIES] * whole.has_probabilities]
         whole(*inputs.values())  # What a model works out at first use is then a constant of the file.
         try:
             # The newer exporter can't follow `Instances`, whose length depends on the data.
@@ -79,8 +80,8 @@ def _trace(predictor: Predictor, feed: dict[str, np.ndarray], path: Path) -> Non
                 tuple(inputs.values()),
                 str(path),
                 input_names=list(inputs),
-                output_names=list(OUTPUTS),
-                dynamic_axes=axes | {name: {0: "relations"} for name in OUTPUTS[3:]},
+                output_names=outputs,
+                dynamic_axes=axes | {name: {0: "relations"} for name in outputs[3:]},
                 opset_version=OPSET,
                 dynamo=False,
             )

@@ -12,15 +12,18 @@ from typing import Any, TextIO
 import numpy as np
 
 from ...errors import InputError
-from ...evaluation.matching import TOP_K, all_triplets, best_triplets
-from ...evaluation.support import is_support_vocabulary, support_graph
 from ...structures import NamedGraph
+from ...structures.view import objects_worth_showing
 from ...visualization import fit_for_drawing
 from ..output_folder import OutputFolder
 from ..picture_folder import GALLERY_FILE, PictureFolder, adopt_earlier_output
 from .base import BasePredictor
-from .box_file import BoxFile
+from .box_file import BoxFile, YoloFiles, open_boxes
+from .clips import INTERVALS_FILE, Clip, Clips
+from .records import for_file, relations_to_show
 from .sources import Source, iterate_sources
+from .video import VIDEO_SUFFIXES
+from .video_predictor import tracked_part
 
 PREDICTIONS_FILE = "predictions.jsonl"
 #: The records of a run that was stopped.
@@ -33,10 +36,12 @@ class Options:
 
     output: Path
     boxes: Path | None = None
+    names: Path | None = None
     top_k: int | None = None
     threshold: float | None = None
     pictures: bool = True
     frames_per_second: float = 1.0
+    annotated_video: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,21 @@ class _Loaded:
 
 def predict_files(
     predictor: BasePredictor, files: Sequence[Path], options: Options
-) -> Generator[NamedGraph | InputError]:
-    """Yield each image's triplets to show, or why it failed. The records replace an earlier run's once all are done."""
+) -> Generator[NamedGraph | InputError | Clip]:
+    """Yield each image's triplets to show, or why it failed, and last each video's intervals.
+
+    The records replace an earlier run's once all are done.
+    """
     protected = [*files, *filter(None, [options.boxes])]
     outputs = {(options.output / name).resolve() for name in (PREDICTIONS_FILE, GALLERY_FILE)}
     if clash := outputs & {path.resolve() for path in protected}:
         raise InputError(f"{clash.pop()} is an input and would be overwritten; choose another --output")
-    boxes = BoxFile(options.boxes, predictor.vocabulary, files) if options.boxes else None
+    has_videos = any(file.suffix.lower() in VIDEO_SUFFIXES for file in files)
+    if options.annotated_video and not has_videos:
+        raise InputError("--video annotates videos, and the inputs hold none")
+    if options.names and not options.boxes:
+        raise InputError("--names is for the classes of --boxes")
+    boxes = open_boxes(options.boxes, predictor.vocabulary, files, options.names) if options.boxes else None
     if boxes is None and predictor.needs_boxes:
         raise InputError("this model has no detector, so it must be given boxes: pass --boxes FILE")
 
@@ -63,6 +76,9 @@ def predict_files(
             folder.set_aside(PREDICTIONS_FILE, "may not be sgg_d2's own")
         folder.require_free([PREDICTIONS_FILE])
         pictures = PictureFolder(folder, protected) if options.pictures else None
+        clips = Clips(predictor, folder, protected, annotate=options.annotated_video) if has_videos else None
+        if clips:
+            files_open.callback(clips.close)
         records, has_failures = None, False
         try:
             for outcome in _predictions(predictor, files, boxes, options):
@@ -74,10 +90,12 @@ def predict_files(
                 if records is None:
                     scratch = files_open.enter_context(folder.writing(PREDICTIONS_FILE))
                     records = files_open.enter_context(scratch.open("w", encoding="utf-8"))
-                records.write(json.dumps(_for_file(result, options).to_record()) + "\n")
-                shown = _for_showing(result, options, predictor)
+                written, shown = _written_and_shown(result, loaded.source, options, clips)
+                records.write(json.dumps(written.to_record()) + "\n")
                 if pictures and loaded.picture is not None:
-                    pictures.add(shown, loaded.picture, loaded.source.stem)
+                    pictures.add(shown, loaded.picture, loaded.source.stem, len(written.graph.pairs))
+                if clips and loaded.source.video and loaded.picture is not None:
+                    clips.draw(shown, loaded.picture)
                 yield shown
         except BaseException:
             if records is not None:
@@ -91,6 +109,26 @@ def predict_files(
         folder.note_origin(PREDICTIONS_FILE, predictor.origin() | {"options": asdict(options)})
         if pictures:
             pictures.write_gallery()
+        if not has_videos:
+            folder.remove(INTERVALS_FILE)
+        finished = clips.finish() if clips else []
+    yield from finished
+
+
+def _written_and_shown(
+    result: NamedGraph, source: Source, options: Options, clips: Clips | None
+) -> tuple[NamedGraph, NamedGraph]:
+    # Someone who asks for the top 20 wants 20.
+    threshold = result.view.threshold if options.top_k is None else 0.0
+    view = replace(result.view, threshold=threshold if options.threshold is None else options.threshold)
+    result = replace(result, graph=replace(result.graph, timestamp=source.seconds if source.video else None), view=view)
+    if clips and source.video and (followed := clips.follow(source.video, result, source.seconds)):
+        relations = followed.graph.select_relations(slice(options.top_k or view.top_k))
+        shown = tracked_part(replace(result, graph=relations))
+    else:
+        relations = relations_to_show(result, options.top_k)
+        shown = replace(result, graph=relations.select_objects(objects_worth_showing(relations)))
+    return for_file(result, relations, options.top_k, options.threshold), shown
 
 
 def _keep_unfinished(folder: OutputFolder, records: TextIO, scratch: Path) -> None:
@@ -100,14 +138,14 @@ def _keep_unfinished(folder: OutputFolder, records: TextIO, scratch: Path) -> No
 
 
 def _predictions(
-    predictor: BasePredictor, files: Sequence[Path], boxes: BoxFile | None, options: Options
+    predictor: BasePredictor, files: Sequence[Path], boxes: BoxFile | YoloFiles | None, options: Options
 ) -> Iterator[tuple[_Loaded, NamedGraph] | InputError]:
     def load(number: int, source: Source) -> _Loaded:
         pixels, size = source.read(predictor.short_side)
-        given = boxes.find(source.file_name) if boxes else None
+        given = boxes.find(source.file_name, size) if boxes else None
         image_id = number if given is None or given.graph.image_id == "" else given.graph.image_id
         item = predictor.prepare(pixels, given, size=size, file_name=source.file_name, image_id=image_id)
-        return _Loaded(source, item, fit_for_drawing(pixels) if options.pictures else None)
+        return _Loaded(source, item, fit_for_drawing(pixels) if options.pictures or options.annotated_video else None)
 
     sources = iterate_sources(files, options.frames_per_second)
     with ThreadPoolExecutor(2) as pool:
@@ -130,26 +168,3 @@ def _ahead(futures: Iterable[Future[_Loaded]], batch_size: int) -> Iterator[list
             yield [waiting.popleft() for _ in range(batch_size)]
     while waiting:
         yield [waiting.popleft() for _ in range(min(batch_size, len(waiting)))]
-
-
-def _for_file(result: NamedGraph, options: Options) -> NamedGraph:
-    graph = result.graph
-    if options.top_k is not None:
-        graph = best_triplets(graph, options.top_k)
-    elif options.threshold is not None:
-        graph = all_triplets(graph, options.threshold)
-    else:
-        # All that the metrics read. Support accuracy needs every region's best pair, however low it ranks.
-        count = len(graph.pairs) if is_support_vocabulary(result.vocabulary) else TOP_K
-        graph = best_triplets(graph, count, also_unconstrained=True)
-    return replace(result, graph=graph.select_relations(graph.triplet_scores() >= (options.threshold or 0)))
-
-
-def _for_showing(result: NamedGraph, options: Options, predictor: BasePredictor) -> NamedGraph:
-    if is_support_vocabulary(result.vocabulary):
-        return replace(result, graph=support_graph(result.graph, result.vocabulary))
-    # Someone who asks for the top 20 wants 20.
-    threshold = predictor.show_threshold if options.top_k is None else 0.0
-    return result.confident(
-        options.top_k or predictor.show_top_k, threshold if options.threshold is None else options.threshold
-    )

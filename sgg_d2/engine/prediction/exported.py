@@ -17,7 +17,9 @@ from ..output_folder import digest_of
 from .base import BasePredictor
 
 GIVEN_INPUTS = ("given_boxes", "given_labels", "given_scores")
-OUTPUTS = ("boxes", "labels", "scores", "pairs", "predicates", "relation_scores", "probabilities")
+OUTPUTS = ("boxes", "labels", "scores", "pairs", "predicates", "relation_scores")
+#: A further output of a model whose view can show several predicates of a pair.
+PROBABILITIES = "probabilities"
 _FACTS = ("object_classes", "predicate_classes", "aliases", "short_side", "view")
 
 
@@ -87,7 +89,7 @@ class ExportedPredictor(BasePredictor):
             values = (given.graph.boxes / scale, match_names(names, self.vocabulary.objects), given.graph.object_scores)
             feed |= dict(zip(GIVEN_INPUTS, map(np.asarray, values, ("float32", "int64", "float32")), strict=True))
         try:
-            boxes, classes, scores, pairs, predicates, best, probabilities = self._session.run(OUTPUTS, feed)
+            boxes, classes, scores, pairs, predicates, best, *further = self._session.run(None, feed)
             limits = (len(self.vocabulary.objects), len(boxes), len(self.predicates))
             if any((rows >= limit).any() for rows, limit in zip((classes, pairs, predicates), limits, strict=True)):
                 raise ValueError("its outputs don't fit its lists of names")
@@ -107,7 +109,7 @@ class ExportedPredictor(BasePredictor):
             pairs=pairs,
             predicates=predicates,
             predicate_scores=best,
-            probabilities=probabilities,
+            probabilities=further[0] if further else None,
         )
         return NamedGraph(graph, vocabulary, self.view)
 

@@ -23,6 +23,8 @@ class Source:
     file_name: str
     stem: str
     read: Callable[[int], Pixels]
+    video: Path | None = None
+    seconds: float = 0.0
 
 
 def find_inputs(paths: Sequence[Path], output: Path) -> tuple[list[Path], list[Path]]:
@@ -43,7 +45,9 @@ def find_inputs(paths: Sequence[Path], output: Path) -> tuple[list[Path], list[P
 
 
 def _is_earlier_output(file: Path, output: Path) -> bool:
-    """Whether `file` is one of a full set of pictures in the output folder, which an input folder may hold."""
+    """Whether `file` is an annotated video or one of a full set of pictures in the output folder."""
+    if file.name.endswith(".annotated.mp4") and file.parent.resolve() == output.resolve():
+        return True
     stems = (file.name.removesuffix(suffix) for suffix in PICTURE_SUFFIXES if file.name.endswith(suffix))
     return file.parent.resolve() == output.resolve() and any(
         all(file.with_name(stem + suffix).exists() for suffix in PICTURE_SUFFIXES) for stem in stems
@@ -56,8 +60,10 @@ def iterate_sources(files: Sequence[Path], frames_per_second: float) -> Iterator
             yield Source(str(path), path.stem, partial(read_reduced_image, path))
             continue
         try:
-            for number, frame in read_frames(path, frames_per_second):
-                yield Source(f"{path}#frame={number}", f"{path.stem}.{number:06d}", partial(_whole, frame))
+            for number, seconds, frame in read_frames(path, frames_per_second):
+                yield Source(
+                    f"{path}#frame={number}", f"{path.stem}.{number:06d}", partial(_whole, frame), path, seconds
+                )
         except InputError as error:
             yield Source(str(path), "", partial(_refuse, error))
 

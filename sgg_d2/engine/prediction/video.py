@@ -16,8 +16,8 @@ _FIRST_BOXES = (b"ftyp", b"moov", b"wide")
 _SLACK_SECONDS = 0.001
 
 
-def read_frames(path: Path, frames_per_second: float) -> Iterator[tuple[int, np.ndarray]]:
-    """The number and upright RGB pixels of the first frame in each period. A file that ends early then raises."""
+def read_frames(path: Path, frames_per_second: float) -> Iterator[tuple[int, float, np.ndarray]]:
+    """The number, time and upright RGB pixels of each period's first frame. A file that ends early then raises."""
     cv2 = import_opencv()
     capture = cv2.VideoCapture(str(path.resolve()))
     try:
@@ -35,7 +35,7 @@ def read_frames(path: Path, frames_per_second: float) -> Iterator[tuple[int, np.
             period = math.floor((seconds + _SLACK_SECONDS) * min(frames_per_second, 1e6))
             if period > last_period and (decoded := capture.retrieve())[0]:
                 last_period = period
-                yield count, cv2.cvtColor(decoded[1], cv2.COLOR_BGR2RGB)
+                yield count, seconds, cv2.cvtColor(decoded[1], cv2.COLOR_BGR2RGB)
             count += 1
     finally:
         capture.release()

@@ -17,9 +17,11 @@ from ...config import get_vocabulary
 from ...data import GraphDataset, load_dataset, load_triples
 from ...data.catalog import is_triples_file
 from ...data.dataset import some_of
+from ...data.directions import reversed_annotations
 from ...data.images import check_images
 from ...data.low_label import split_by_file, split_by_fraction
 from ...data.mirror import mirrored_classes
+from ...data.pair_table import PairTable
 from ...data.proposals import with_proposals
 from ...data.registry import publish_dataset
 from ...data.triple_sampler import TripleSampler
@@ -120,6 +122,9 @@ class TrainingData:
         return cfg.SOLVER.GRAPHS_PER_BATCH or ranks * math.ceil(ratio * cfg.SOLVER.IMS_PER_BATCH / ranks)
 
     def _add_labelled(self, cfg: CfgNode, position: int, dataset: GraphDataset, *, with_images: bool) -> None:
+        if table := PairTable.of(dataset.graphs, len(dataset.vocabulary.predicates)):
+            for message in reversed_annotations(dataset, table).groups:
+                logger.warning(message)
         low_label = cfg.DATASETS.LOW_LABEL
         if low_label.SPLIT_FILE:
             dataset, withheld = split_by_file(dataset, Path(low_label.SPLIT_FILE))

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
-import numpy as np
 from detectron2.config import CfgNode
 
 from ...config import set_vocabulary
@@ -15,6 +14,7 @@ from ...data.dataset import some_of
 from ...data.overlap import shared_images
 from ...errors import InputError
 from ...opencv import import_opencv
+from ...structures import LabelCounts
 from ..evaluation.results import Results
 from ..evaluation.testing import load_test_set
 from .data import TrainingData
@@ -53,10 +53,10 @@ class RunData:
     def training(self) -> TrainingData:
         return TrainingData.load(self._cfg)
 
-    @property
-    def seen_triples(self) -> np.ndarray | None:
-        """(T, 3) the class triples of the training data, if they can be read."""
-        return self._annotations.label_counts().triples if self._annotations else None
+    @cached_property
+    def label_counts(self) -> LabelCounts | None:
+        """Those of the training data, if they can be read."""
+        return self._annotations.label_counts() if self._annotations else None
 
     def read_test_sets(self) -> None:
         for name in self._cfg.DATASETS.TEST:

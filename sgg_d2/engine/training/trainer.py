@@ -29,6 +29,7 @@ from ..building import build_scene_graph_model, completed
 from ..checkpoint import checkpoint_vocabulary, local_path, read_checkpoint
 from ..configuration import STARTER_CONFIG, load_config
 from ..configuration.stored import dump_config
+from ..evaluation.baseline import FrequencyBaseline
 from ..evaluation.results import Results, save_results
 from ..evaluation.testing import ShapeEvaluator, build_test_loader, naming_classes
 from .base import SafeTrainer, bare
@@ -111,9 +112,10 @@ class Trainer(SafeTrainer):
         evaluator = SceneGraphEvaluator(
             dataset.graphs,
             dataset.vocabulary,
-            data.seen_triples,
+            counts.triples if (counts := data.label_counts) else None,
             protocol=Protocol.from_config(cfg),
             view=get_view(cfg),
+            baseline=FrequencyBaseline(counts, dataset.vocabulary) if counts else None,
             num_predicates=len((dataset.own_vocabulary or dataset.vocabulary).predicates),
         )
         if (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON) and "sgdet" in cfg.TEST.TASKS:

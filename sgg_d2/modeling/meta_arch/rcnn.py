@@ -181,7 +181,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         for result, (scores, lacks_labels) in zip(results, before, strict=True):
             if self.calibration.keys() - {"sgdet"}:
                 # In tensors, so that an exported graph decides for each image.
-                calibrate(result, torch.where(lacks_labels, *map(scores.new_tensor, curves)).unbind(), scores)
+                calibrate(
+                    result,
+                    scores.new_tensor(curves[0]).where(lacks_labels, scores.new_tensor(curves[1])).unbind(),
+                    scores,
+                )
         return results
 
     def _needs_pixels(self, inputs: list[Input], given: list[Instances] | None) -> bool:

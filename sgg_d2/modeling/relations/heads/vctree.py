@@ -34,7 +34,6 @@ class VCTreeHead(TwoStageHead):
         self.edge_context = BiTreeLSTM(label_dim + spec.feature_dim + width, width, dropout)
         self.to_ends = nn.Linear(width, 2 * width)
         self.union_gate = nn.Linear(2 * width, spec.feature_dim)
-        nn.init.ones_(self.union_gate.bias)  # The product then starts as the union's features.
         self.predicate_classifier = nn.Linear(spec.feature_dim, spec.num_predicates + 1)
         self.dropout = nn.Dropout(dropout)
 
