@@ -43,3 +43,22 @@ def seeded_graph(*, with_labels):
 
 def seeded_predicates(graph):
     return seeded("predicates", len(graph.pairs), SPEC.num_predicates + 1).argmax(dim=1)
+
+
+def seeded_detector(shapes):
+    """A state dict of these shapes, under Scene-Graph-Benchmark's names."""
+    weights = {}
+    for name, shape in shapes.items():
+        noise = seeded(name, *shape)
+        if len(shape) > 1:
+            scale = 0.02 if "stem" in name else 0.3 if "bbox_pred" in name else 1.0
+            weights[name] = scale * noise / noise[0].numel() ** 0.5
+        else:
+            weights[name] = 0.1 * noise + name.endswith(("weight", "running_var"))
+    # Where the ReLU left nothing, proposals would tie.
+    weights["rpn.head.conv.bias"] += 3
+    return weights
+
+
+def seeded_image():
+    return (255 * seeded("image", 3, 150, 200).sigmoid()).to(torch.uint8)

@@ -32,6 +32,9 @@ def test_a_value_runs_or_is_refused_in_one_line(cli, train_command, scenes, key,
     # The part that reads the key is switched on.
     parts = {
         ".SCHEMATA.": {"MODEL.SCENE_GRAPH.HEAD": "SchemataHead"},
+        ".TRANSFORMER.": {"MODEL.SCENE_GRAPH.HEAD": "TransformerHead"},
+        ".VCTREE.": {"MODEL.SCENE_GRAPH.HEAD": "VCTreeHead"},
+        ".PENET.": {"MODEL.SCENE_GRAPH.HEAD": "PENetHead"},
         ".MOTIFS.": {"MODEL.SCENE_GRAPH.HEAD": "MotifsHead"},
         ".PAIR_MLP.": {"MODEL.SCENE_GRAPH.HEAD": "PairMLPHead"},
         ".EXPERTS.": {"MODEL.SCENE_GRAPH.HEAD": "ExpertsHead"},

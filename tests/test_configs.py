@@ -42,14 +42,29 @@ QUICK = {
 
 @pytest.fixture(scope="module")
 def first_stage(tmp_path_factory):
-    """The weights of an untrained detector_vgg16, for the classes of `write_vg150`."""
+    """Gives the weights of a config's detector, untrained, for the classes of `write_vg150`."""
     folder = tmp_path_factory.mktemp("first_stage")
     write_vg150(folder, [vg_image(0)])
-    cfg = load_config("detector_vgg16", flat(QUICK))
-    set_vocabulary(cfg, load_dataset(str(folder / "VG-SGG.h5")).vocabulary)
-    torch.save(build_model(cfg).state_dict(), folder / "detector.pth")
-    yield folder / "detector.pth"
-    (folder / "detector.pth").unlink()
+
+    def weights_for(name):
+        config = "base/x101" if "x101" in name else "detector_r50_fpn" if "fpn" in name else "detector_vgg16"
+        if not (path := folder / f"{Path(config).name}.pth").exists():
+            cfg = load_config(config, flat(QUICK | {f"{GRAPH}.HEAD": "FrequencyHead", f"{GRAPH}.SHARE_BOX_HEAD": True}))
+            set_vocabulary(cfg, load_dataset(str(folder / "VG-SGG.h5")).vocabulary)
+            weights = build_model(cfg).state_dict()
+            # With no trained normalisation, each block of a deep ResNet would double its input.
+            torch.save(
+                {
+                    key: value * (0.1 if key.endswith("conv3.norm.weight") else 1) if "norm" in key else value
+                    for key, value in weights.items()
+                },
+                path,
+            )
+        return path
+
+    yield weights_for
+    for path in folder.glob("*.pth"):
+        path.unlink()
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -82,7 +97,9 @@ def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monk
     else:
         data = {"DATASETS.TRAIN": scenes, "DATASETS.TEST": f"{scenes}[:20%]", "DATASETS.IMAGE_FREE": []}
     if cfg.MODEL.SCENE_GRAPH.FREEZE_DETECTOR and cfg.MODEL.SCENE_GRAPH.DETECTOR == "rcnn":
-        data |= {"MODEL.WEIGHTS": request.getfixturevalue("first_stage")}
+        data |= {"MODEL.WEIGHTS": request.getfixturevalue("first_stage")(name)}
+    if name == "detector_r50_fpn.yaml":
+        data |= {"MODEL.WEIGHTS": request.getfixturevalue("first_stage")(name), f"{GRAPH}.WEIGHTS_CLASSES": ""}
     try:
         assert cli("train", "--config-file", name, *flat(QUICK | data)).status == 0
         if "byol" in name:

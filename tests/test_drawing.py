@@ -1,12 +1,8 @@
 """Choosing the triplets to show, drawing them and exporting them."""
 
 import itertools
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +10,11 @@ import torch
 from detectron2.data.catalog import Metadata
 from detectron2.structures import Boxes, Instances
 from helpers import random_boxes
+from matplotlib.transforms import Bbox
 
 from sgg_d2 import NamedGraph, Relations, SceneGraph, Vocabulary
-from sgg_d2.visualization import Gallery, SceneGraphVisualizer, draw_node_link, render_pictures
+from sgg_d2.visualization import SceneGraphVisualizer, draw_node_link, render_pictures
+from sgg_d2.visualization.style import object_colour
 
 PICTURE = np.full((600, 900, 3), 128, np.uint8)
 HOSTILE = '</svg><script>document.title="owned"</script> $\\frac{$ &amp; \\N'
@@ -45,7 +43,7 @@ def rider(**names):
 
 def test_the_triplets_shown_are_confident_and_say_nothing_twice():
     assert list(map(str, rider().confident(10, 0.05).triplets())) == ["man - rides - horse", "man - wears - hat"]
-    assert rider().confident(1, 0).labels() == ["man", "horse"]
+    assert list(map(str, rider().confident(1, 0).triplets())) == ["man - rides - horse"]
     assert rider().confident(10, 0.95).triplets() == []
     assert rider().confident(10, 0.95).labels() == ["man", "horse", "hat"]
 
@@ -129,24 +127,13 @@ def test_markup_in_names_is_drawn_and_exported_as_text():
     ]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
-def test_in_a_browser_pointing_at_a_triplet_lights_its_two_boxes_and_names_run_nothing(tmp_path):
-    page = tmp_path / "index.html"
-    gallery = Gallery()
-    gallery.add(rider(objects=(HOSTILE, "horse", "hat")).confident(10, 0.05), PICTURE)
-    pointing = '<script>document.querySelectorAll("li")[1].dispatchEvent(new Event("pointerenter"))</script>'
-    page.write_text(gallery.render() + pointing)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    flags += "--disable-component-update --disable-sync"
-    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [
-        "chromium",
-        *flags.split(),
-        *as_root,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        Path(page).as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert ['class="lit"' in box for box in re.findall("<rect[^>]*>", dom)] == [True, False, True]
-    assert "<title>Scene graphs</title>" in dom
+def test_no_label_covers_a_small_object():
+    boxes = [[100, 100, 700, 500], *([380 + 30 * n, 290, 396 + 30 * n, 306] for n in range(3))]
+    graph = named(boxes, [1, 2, 2, 2], [(n, 0, 0, 0.9) for n in (1, 2, 3)])
+    small = [Bbox([[x0, 600 - y1], [x1, 600 - y0]]) for x0, y0, x1, y1 in boxes[1:]]
+    labels = label_boxes(SceneGraphVisualizer(PICTURE).draw_graph(graph).fig)
+    assert not any(label.overlaps(box) for label in labels for box in small)
+
+
+def test_colours_do_not_repeat():
+    assert len({object_colour(index) for index in range(100)}) == 100

@@ -17,13 +17,13 @@ _INSIDE = 0.85
 
 @dataclass(frozen=True)
 class Duplicates:
-    """A box with a score of 1, as a person's own has, is never left out.
+    """A box with a score of 1, as a person's own has, can always be related.
 
     Attributes:
         overlaps: (N, N) IoU.
         firsts: (N,) for each box, the best one that shows the same object.
         is_kept: (N,) false for a detection that repeats a better one.
-        is_whole: (N,) also false for one that is a part of a better one.
+        is_whole: (N,) also false for a part of a better one, and for any box that is nearly a copy of one.
         is_suspect: (N, N) true for two boxes that may be one object's.
     """
 
@@ -51,7 +51,8 @@ class Duplicates:
         shared = overlaps * (areas[:, None] + areas) / (1 + overlaps)
         is_part = (shared >= _INSIDE * np.minimum(areas[:, None], areas)) & is_alike & has_guess
         is_kept = (firsts == np.arange(count)) | ~is_guess
-        is_whole = is_kept & ~(is_part & (scores[:, None] < scores)).any(axis=1)
+        is_copy = (firsts != np.arange(count)) & (overlaps[np.arange(count), firsts] >= _ANY_CLASS_IOU)
+        is_whole = is_kept & ~is_copy & ~(is_part & (scores[:, None] < scores)).any(axis=1)
         is_suspect = is_part | is_alike & (overlaps >= _SUSPECT_IOU) | is_same | (firsts[:, None] == firsts)
         return cls(overlaps, firsts, is_kept, is_whole, is_suspect)
 

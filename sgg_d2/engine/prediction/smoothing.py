@@ -7,10 +7,10 @@ import numpy as np
 from ...evaluation.matching import all_triplets
 from ...structures import NamedGraph, SceneGraph
 
-# A relation begins once it has been seen this long, and ends once it has been absent this long: both in two frames.
-_BEGIN_SECONDS, _END_SECONDS, _FRAMES = 0.15, 0.35, 2
+# A relation begins once it has been seen in this many frames and for this long, and ends once it is absent as much.
+_BEGIN_FRAMES, _BEGIN_SECONDS, _END_FRAMES, _END_SECONDS = 2, 0.15, 3, 0.35
 # One that holds already has its score raised by this, so that a synonym or its inverse doesn't take turns with it.
-_STAYING_BONUS = 1.5
+_STAYING_BONUS, _BEGINNING_BONUS = 1.5, 1.2
 
 #: The subject's id, the predicate and the object's id.
 Key = tuple[int, int, int]
@@ -29,7 +29,7 @@ class Run:
 
     @property
     def has_begun(self) -> bool:
-        return self.seen >= _FRAMES and self.end - self.start >= _BEGIN_SECONDS
+        return self.seen >= _BEGIN_FRAMES and self.end - self.start >= _BEGIN_SECONDS
 
 
 class RelationSmoother:
@@ -56,9 +56,8 @@ class RelationSmoother:
             run.end, run.probability, run.missed = seconds, probability, 0
             run.seen, run.total_score = run.seen + 1, run.total_score + score
         for key, run in list(self._open.items()):
-            if run.missed >= (_FRAMES if run.has_begun else 1) and (
-                seconds - run.end > _END_SECONDS or not run.has_begun
-            ):
+            has_ended = run.missed >= _END_FRAMES and seconds - run.end > _END_SECONDS
+            if has_ended or run.missed > run.seen and not run.has_begun:
                 self._close(key)
         return self._holding(frame)
 
@@ -67,7 +66,8 @@ class RelationSmoother:
         graph, view = all_triplets(frame.graph, frame.view.threshold / _STAYING_BONUS), frame.view
         assert graph.object_ids is not None
         graph = graph.select_relations((graph.object_ids[graph.pairs] > 0).all(axis=1))
-        bonus = np.array([_STAYING_BONUS if key in self._open else 1.0 for key in _keys(graph)])
+        bonuses = {key: _STAYING_BONUS if run.has_begun else _BEGINNING_BONUS for key, run in self._open.items()}
+        bonus = np.array([bonuses.get(key, 1.0) for key in _keys(graph)])
         probabilities = _scores(graph)[0]
         # The features carry each row's own probability through the choice.
         favoured = replace(graph, predicate_scores=probabilities * bonus, relation_features=probabilities)

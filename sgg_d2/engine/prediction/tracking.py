@@ -17,7 +17,7 @@ from ...structures.view import objects_worth_showing
 _LOST_SECONDS, _LOST_FRAMES = 2.0, 3
 # Boxes are compared with this many of their sizes added on each side, since frames may be a second apart.
 _BUFFER = 1.0
-_RELABELLED_IOU = 0.6
+_RELABELLED_IOU, _SECOND_BOX_IOU = 0.3, 0.7
 # An object that is not worth showing can continue a track, but not start one.
 _SURE, _UNSURE, _LEAST_SCORE = 1.0, 0.1, 0.1
 
@@ -43,7 +43,7 @@ class ObjectTracker:
         self._library, self._supervision = import_trackers()
         self._trackers: dict[str, Any] = {}
         self._ids = itertools.count(1)
-        self._previous: tuple[np.ndarray, np.ndarray] = np.zeros((0, 4)), np.zeros(0, object)
+        self._doubted = np.zeros((0, 4))
         self.votes: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def label(self, object_id: int) -> str:
@@ -56,24 +56,45 @@ class ObjectTracker:
         confidences = np.full(len(labels), _UNSURE)
         confidences[objects_worth_showing(frame.view.facts(graph, frame.vocabulary.predicates))] = _SURE
         rows = np.flatnonzero(Duplicates.of(graph).is_kept & ((confidences == _SURE) | (scores >= _LEAST_SCORE)))
-        lanes, ids = self._lanes(graph.boxes[rows], np.array(labels, object)[rows]), np.full(len(labels), -1)
+        (lanes, is_on_track), ids = (
+            self._lanes(graph.boxes[rows], np.array(labels, object)[rows]),
+            np.full(len(labels), -1),
+        )
+        is_clear = ~self._are_doubtful(graph.boxes[rows], is_on_track)
+        rows, lanes = rows[is_clear], lanes[is_clear]
         for lane in dict.fromkeys([*self._trackers, *lanes]):
             own = rows[lanes == lane]
             ids[own] = self._update(lane, graph.boxes[own], confidences[own], period)
-        self._previous = graph.boxes[rows[ids[rows] > 0]], lanes[ids[rows] > 0]
         for row in np.flatnonzero(ids > 0).tolist():
             self.votes[int(ids[row])][labels[row]] += float(scores[row])
         return ids
 
-    def _lanes(self, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The tracker of each box: its label's, unless it stands where an object of another label has just gone."""
-        before, lanes = self._previous
-        overlaps, is_same = box_iou(boxes, before), labels[:, None] == lanes
-        continues = is_same & (overlaps > 0.1)
-        takes_over = (overlaps >= _RELABELLED_IOU) & ~continues.any(axis=0) & ~continues.any(axis=1, keepdims=True)
-        for row, earlier in np.argwhere(takes_over).tolist():
-            labels[row] = lanes[earlier]
-        return labels
+    def _lanes(self, boxes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tracker of each box, and whether it stands on a track.
+
+        That is its label's tracker, unless it stands where an object of another label is missing.
+        """
+        from scipy.optimize import linear_sum_assignment
+
+        tracks = [(lane, track) for lane, tracker in self._trackers.items() for track in tracker.tracks]
+        lanes = np.array([lane for lane, _ in tracks], object)
+        overlaps = box_iou(boxes, np.reshape([track.get_state_bbox() for _, track in tracks], (-1, 4)))
+        overlaps *= [0.8**track.time_since_update for _, track in tracks]
+        is_alike = np.array([[label in self.votes[track.tracker_id] for _, track in tracks] for label in labels], bool)
+        merits = np.where(
+            is_alike.reshape(overlaps.shape), overlaps + 0.3 * (overlaps > 0), overlaps * (overlaps >= _RELABELLED_IOU)
+        )
+        rows, columns = linear_sum_assignment(merits, maximize=True)
+        is_matched = merits[rows, columns] > 0
+        labels[rows[is_matched]] = lanes[columns[is_matched]]
+        return labels, np.isin(np.arange(len(boxes)), rows[is_matched])
+
+    def _are_doubtful(self, boxes: np.ndarray, is_on_track: np.ndarray) -> np.ndarray:
+        """A new box on a tracked object is most likely a second one of it. It is believed from its next frame."""
+        is_second = ~is_on_track & (box_iou(boxes, boxes[is_on_track]) >= _SECOND_BOX_IOU).any(axis=1)
+        is_doubtful = is_second & ~(box_iou(boxes, self._doubted) >= _SECOND_BOX_IOU).any(axis=1)
+        self._doubted = boxes[is_doubtful]
+        return is_doubtful
 
     def _update(self, lane: str, boxes: np.ndarray, confidences: np.ndarray, period: float) -> np.ndarray:
         if lane not in self._trackers:

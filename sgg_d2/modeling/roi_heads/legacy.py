@@ -12,6 +12,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import ANCHOR_GENERATOR_REGISTRY, PROPOSAL_GENERATOR_REGISTRY, ROI_HEADS_REGISTRY
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.proposal_generator import RPN
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
@@ -36,16 +37,21 @@ class LegacyAnchorGenerator(DefaultAnchorGenerator):
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class LegacyRPN(RPN):
-    """A proposal outside the image keeps a row or a column of its edge, and so its place among the best."""
+    """A proposal outside the image keeps its place among the best."""
 
     def predict_proposals(self, anchors: Any, logits: Any, deltas: Any, image_sizes: list[tuple[int, int]]) -> Any:
         self._image_sizes = image_sizes
         return super().predict_proposals(anchors, logits, deltas, image_sizes)
 
     def _decode_proposals(self, anchors: list[Boxes], deltas: list[Tensor]) -> list[Tensor]:
-        last = deltas[0].new_tensor(self._image_sizes, dtype=torch.float32).flip(1)[:, None] - 1
         levels = super()._decode_proposals(anchors, deltas)
-        return [torch.cat([boxes[..., :2].minimum(last), boxes[..., 2:].clamp(min=1)], dim=2) for boxes in levels]
+        return [torch.stack(list(map(_touching, level, self._image_sizes))) for level in levels]
+
+
+class _LegacyOutputLayers(FastRCNNOutputLayers):
+    def predict_boxes(self, predictions: Any, proposals: list[Instances]) -> list[Tensor]:
+        images = zip(super().predict_boxes(predictions, proposals), proposals, strict=True)
+        return [_touching(boxes.unflatten(1, (-1, 4)), image.image_size).flatten(1) for boxes, image in images]
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -65,7 +71,10 @@ class LegacySceneGraphROIHeads(SceneGraphROIHeads):
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         if cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE != "ROIAlign":
             raise InputError(f"{cls.__name__} needs MODEL.ROI_BOX_HEAD.POOLER_TYPE ROIAlign")
-        return super().from_config(cfg, input_shape)
+        parts = super().from_config(cfg, input_shape)
+        return parts | {
+            "box_predictor": _LegacyOutputLayers(cls._with_class_count(cfg), parts["box_head"].output_shape)
+        }
 
     def _detect(self, features: Features, proposals: list[Instances]) -> list[Instances]:
         found = super()._detect(features, proposals)
@@ -73,6 +82,12 @@ class LegacySceneGraphROIHeads(SceneGraphROIHeads):
             corners = _grown(image.pred_boxes.tensor, -1)
             image.pred_boxes = Boxes(corners.maximum(corners[:, :2].repeat(1, 2)))
         return found
+
+
+def _touching(boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+    """(..., 4) `boxes` that will each keep a row or a column of pixels when they are clipped."""
+    last = boxes.new_tensor(image_size).flip(0) - 1
+    return torch.cat([boxes[..., :2].minimum(last), boxes[..., 2:].clamp(min=1)], dim=-1)
 
 
 def _grown(rows: Tensor, by: int) -> Tensor:
