@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from sgg_d2 import SceneGraph, Vocabulary
 from sgg_d2.evaluation import Scorer
-from sgg_d2.evaluation.error_analysis import OUTCOMES, confusions, outcomes
+from sgg_d2.evaluation.error_analysis import OUTCOMES, outcomes
 
 VOCABULARY = Vocabulary(tuple("abc"), ("on", "near", "under", "p3", "p4", "p5", "p6"))
 APART = [[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]]
@@ -214,14 +214,14 @@ def test_each_missed_triplet_is_put_down_to_the_first_stage_that_lost_it():
     truth = graph([(0, 0, 1), (0, 0, 4), (0, 0, 3), (1, 0, 2), (2, 0, 0)], boxes, [0, 1, 2, 0, 0])
     prediction = graph([(0, 0, 1, 0.9), (1, 2, 2, 0.8), (1, 0, 2, 0.1), (2, 0, 0, 0.2)], boxes[:4], [0, 1, 2, 1])
     matches = scorer_of([truth], [prediction]).matches()
-    assert [list(OUTCOMES)[index] for index in outcomes(matches, k=2)] == [
+    assert [OUTCOMES[index].name for index in outcomes(matches, [truth], k=2)] == [
         "recalled",
         "detection",
         "label",
         "predicate",
         "ranking",
     ]
-    assert confusions(matches, k=2) == {(0, 2): 1}
+    assert matches["predicted"][3] == 2
 
 
 def test_the_report_keeps_the_best_and_worst_images():

@@ -1,8 +1,10 @@
 """Image files: upright RGB pixels, their sizes, and whether they agree with their annotations."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _HUGE_PIXELS = 25_000_000
+_THREADS, _BATCH = 8, 32
 
 
 @contextmanager
@@ -143,12 +146,31 @@ def size_disagreement(path: str, recorded: tuple[int, int], actual: tuple[int, i
     )
 
 
+def in_threads[Result](
+    read: Callable[[SceneGraph], Result], graphs: Sequence[SceneGraph], title: str
+) -> Iterator[Result]:
+    """`read` of each graph's image, in order. Pillow lets other threads run while it decodes."""
+    progress = tqdm(desc=title, total=len(graphs), unit="image", delay=2, leave=False, disable=None)
+    with progress, ThreadPoolExecutor(min(os.process_cpu_count() or 1, _THREADS)) as pool:
+        for results in pool.map(lambda batch: list(map(read, batch)), batched(graphs, _BATCH, strict=False)):
+            progress.update(len(results))
+            yield from results
+
+
 def check_images(dataset: GraphDataset, *, decode: bool = True) -> None:
     """Fill in each graph's size from its file, and add a fault for each file that is missing or disagrees."""
     unsized = [graph for graph in dataset.graphs if not graph.width]
-    for graph in tqdm(dataset.graphs, desc="Checking images", unit="image", delay=2, leave=False, disable=None):
+
+    def measure(graph: SceneGraph) -> tuple[int, int] | InputError:
         try:
-            size = image_size(graph.file_name, ignore_exif=graph.ignore_exif, decode=decode)
+            return image_size(graph.file_name, ignore_exif=graph.ignore_exif, decode=decode)
+        except InputError as error:
+            return error
+
+    for graph, size in zip(dataset.graphs, in_threads(measure, dataset.graphs, "Checking images"), strict=True):
+        try:
+            if isinstance(size, InputError):
+                raise size
             if graph.width and size != (graph.width, graph.height):
                 if not dataset.sizes_are_hints:
                     raise size_disagreement(graph.file_name, (graph.width, graph.height), size)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from ..structures import SceneGraph
-from .images import read_thumbnail
+from .images import in_threads, read_thumbnail
 
 #: Likenesses that show a copy among any number of photographs, and the next frame of a video.
 NEAR_COPY, NEXT_FRAME = 0.62, 0.5
@@ -21,9 +20,12 @@ def fingerprints(graphs: Sequence[SceneGraph]) -> np.ndarray:
     # Unweighted, the coarsest waves would decide, and all photographs with a sky would be alike.
     weights = np.hypot(*np.indices((_FREQUENCIES, _FREQUENCIES))).ravel()
     prints = np.zeros((len(graphs), len(weights)), np.float32)
-    for row, graph in enumerate(tqdm(graphs, "Comparing images", unit="image", delay=2, leave=False, disable=None)):
+
+    def waves(graph: SceneGraph) -> np.ndarray:
         pixels = read_thumbnail(graph.file_name, _SIDE, ignore_exif=graph.ignore_exif)
-        prints[row] = dctn(pixels, norm="ortho")[:_FREQUENCIES, :_FREQUENCIES].ravel() * weights
+        return dctn(pixels, norm="ortho")[:_FREQUENCIES, :_FREQUENCIES].ravel() * weights
+
+    prints[:] = list(in_threads(waves, graphs, "Comparing images"))
     # The first weight is zero. In its place, this makes blank images alike.
     prints[:, 0] = 1
     return prints / np.linalg.norm(prints, axis=1, keepdims=True)

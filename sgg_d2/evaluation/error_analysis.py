@@ -34,7 +34,7 @@ OUTCOMES = (
     Outcome(
         "predicate",
         "the pair is right, but its best predicate is a wrong one",
-        "Merge the synonyms among the confusions below, and run `sgg-d2 data check` for reversed labels. For rare "
+        "Merge the synonyms among the confusions below, and run sgg-d2 data check for reversed labels. For rare "
         "predicates, try MODEL.SCENE_GRAPH.LOGIT_ADJUSTMENT 0.5.",
     ),
     Outcome(

@@ -18,7 +18,10 @@ _GOLDEN_TURN = 0.381966
 
 def object_colour(index: int) -> str:
     """A light colour, on which black text can be read."""
-    return to_hex(colorsys.hls_to_rgb((0.13 + index * _GOLDEN_TURN) % 1, (0.7, 0.78, 0.66)[index // 5 % 3], 0.95))
+    hue = (0.13 + index * _GOLDEN_TURN) % 1
+    # Blue and violet are dark to the eye.
+    lightness = (0.7, 0.78, 0.66)[index // 5 % 3] + 0.1 * (0.58 < hue < 0.82)
+    return to_hex(colorsys.hls_to_rgb(hue, lightness, 0.95))
 
 
 def _shorten(text: str) -> str:

@@ -50,6 +50,8 @@ class DetrQueries(nn.Module):
             return self.classifier(states), self.box_predictor(states).sigmoid()
 
 
+# Attention in bf16 is several times slower than in fp32 with OpenBLAS.
+@torch.autocast("cpu", enabled=False)
 def decode(transformer: Any, queries: nn.Embedding, tokens: list[Tensor], positions: list[Tensor]) -> Tensor:
     """A DETR decoder's (B, Q, D) states in fp32, for each image's (any, D) `tokens` and their `positions`."""
     codes, is_real = queries.weight.expand(len(tokens), -1, -1), None
@@ -58,7 +60,7 @@ def decode(transformer: Any, queries: nn.Embedding, tokens: list[Tensor], positi
     return transformer(
         inputs_embeds=torch.zeros_like(codes),
         object_queries_position_embeddings=codes,
-        encoder_hidden_states=_batched(tokens),
+        encoder_hidden_states=_batched(tokens).float(),
         spatial_position_embeddings=_batched(positions),
         encoder_attention_mask=is_real,
     ).last_hidden_state.float()

@@ -36,9 +36,10 @@ class FrozenDetrEncoder(nn.Module):
         pixels = (torch.stack(images).to(self.mean.device)[:, self._channel_order] - self.mean) / self.std
         levels = self.backbone(pixels.contiguous(memory_format=torch.channels_last))
         maps = self.projection(getattr(levels, "feature_maps", levels)[-1])
-        tokens = self.transformer(
-            inputs_embeds=maps.flatten(2).transpose(1, 2), spatial_position_embeddings=self.positions(maps)
-        )
+        with torch.autocast("cpu", enabled=False):  # As in `decode`.
+            tokens = self.transformer(
+                inputs_embeds=maps.flatten(2).transpose(1, 2).float(), spatial_position_embeddings=self.positions(maps)
+            )
         return {"memory": tokens.last_hidden_state.transpose(1, 2).reshape(maps.shape)}
 
     def positions(self, maps: Tensor) -> Tensor:
