@@ -118,4 +118,4 @@ def test_the_report_shows_names_as_text(cli, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<img" not in page
     assert "&lt;img src=x" in page
-    assert "<td>ride</td><td>&lt;/script&gt;</td>" in page
+    assert "most often taken for &lt;/script&gt;" in page

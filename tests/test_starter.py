@@ -1,5 +1,6 @@
 """The starter model, with its real weights."""
 
+import re
 import json
 import os
 import subprocess
@@ -88,7 +89,7 @@ def test_it_finds_cocos_classes_and_is_taught_the_others(starter):
 
 def test_a_hub_detector_serves_sgdet_for_a_model_with_other_classes(cli, train_command):
     assert cli(*train_command("m", **{"MODEL.SCENE_GRAPH.DETECTOR": DETECTOR})).status == 0
-    assert "sgdet: R@50 0.0" in Path("m/report.html").read_text()
+    assert '>sgdet</a></td><td class="number">0.0</td>' in re.sub(r">\s+<", "><", Path("m/report.html").read_text())
 
     Image.fromarray(skimage.data.coffee()).save("photo.jpg")
     predictor = Predictor("m", ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.5])

@@ -30,7 +30,7 @@ def read(path: Path, content: dict[str, Any]) -> GraphDataset:
     folder = path.parent / f"sg_{path.stem.removeprefix('annotations_')}_images"
     folder = folder if folder.is_dir() else path.parent
     for image_id, (file_name, relations) in enumerate(sorted(content.items())):
-        builder.add_image(image_id, _find_image(folder, file_name))
+        builder.add_image(image_id, find_image(folder, file_name))
         for position, relation in enumerate(relations):
             with builder.record(f"{file_name}, relation {position}"):
                 ends = []
@@ -56,7 +56,7 @@ def _read_names(path: Path, kind: str) -> list[str]:
     return names
 
 
-def _find_image(folder: Path, file_name: str) -> str:
+def find_image(folder: Path, file_name: str) -> str:
     # In the public copy, one image listed as a PNG is a JPEG on disk.
     path = Path(resolve_path(folder, file_name))
     return str(path.with_suffix(".jpg") if not path.exists() and path.with_suffix(".jpg").exists() else path)

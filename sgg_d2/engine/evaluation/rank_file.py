@@ -30,6 +30,13 @@ def read_ranks(folder: Path) -> RankTable:
         raise InputError(f"{path} is damaged; remove it, and evaluate the model again") from None
 
 
+def holds_ranks(folder: Path) -> bool:
+    try:
+        return bool(read_ranks(folder))
+    except InputError:
+        return False
+
+
 def add_ranks(folder: OutputFolder, new: RankTable) -> None:
     table = (read_ranks(folder.path) if folder.is_free(RANK_FILE) else {}) | new
     arrays = {f"{name}{number}": getattr(one, name) for number, one in enumerate(table.values()) for name in _ARRAYS}

@@ -12,7 +12,7 @@ from ...evaluation.comparison import Ranks
 from ...files import read_json, read_text
 from ..origin import origin_of
 from ..output_folder import OutputFolder, is_our_page
-from .rank_file import RANK_FILE, add_ranks
+from .rank_file import RANK_FILE, add_ranks, holds_ranks
 
 Results = dict[str, dict[str, dict[str, float]]]
 
@@ -22,7 +22,7 @@ _LATEST, _HISTORY = "results.json", "evaluations.jsonl"
 def claim_result_files(folder: OutputFolder) -> None:
     """Refuse a folder whose results.json or report.html is someone else's. Those beside a model of 0.1.0 are ours."""
     if any(folder.path.glob("*.pth")) or is_our_page(folder.path / "report.html"):
-        names = [_LATEST] * _holds_results(folder.path / _LATEST)
+        names = [_LATEST] * _holds_results(folder.path / _LATEST) + [RANK_FILE] * holds_ranks(folder.path)
         # Its lines are always carried over.
         names += [_HISTORY]
         names += [path.name for path in folder.path.glob("report*.html") if is_our_page(path)]
