@@ -33,12 +33,13 @@ class _PlainBackbone(nn.Module):
 
 
 def _channels_first(head: Any) -> Any:
-    """Our fc6 and fc7, with fc6's columns in `ROIPooler`'s order so that the baseline pays for no copy either."""
+    """Our fc6 and fc7 as stock layers, with fc6's columns in `ROIPooler`'s order so that it pays for no copy."""
     if head is None:
         return None
-    fc6 = copy.deepcopy(head.fc6)
-    fc6.weight.data = fc6.weight.data.unflatten(1, (49, -1)).transpose(1, 2).flatten(1)
-    return nn.Sequential(nn.Flatten(), fc6, *list(head)[2:])
+    fc6, fc7 = copy.deepcopy(head.fc6), copy.deepcopy(head.fc7)
+    fc6.weight.data = fc6.weight.data.unflatten(1, (49, -1)).transpose(1, 2).flatten(1).contiguous()
+    fc7.weight.data = fc7.weight.data.contiguous()
+    return nn.Sequential(nn.Flatten(), fc6, head.fc6_relu, head.fc6_dropout, fc7, head.fc7_relu, head.fc7_dropout)
 
 
 class _PlainRegions(nn.Module):
