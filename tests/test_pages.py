@@ -14,8 +14,10 @@ from sgg_d2.cli import main
 # In CI, a missing browser is a failure.
 pytestmark = pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="no chromium on PATH")
 HOSTILE = '"></div><script>document.title="owned"</script>'
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-    " --disable-sync"
+FLAGS = """
+    --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update
+    --disable-sync
+"""
 SCREENS = {
     "desktop": {"viewport": {"width": 1280, "height": 800}},
     "phone": {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True},

@@ -1,8 +1,8 @@
 """The starter model, with its real weights."""
 
-import re
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path

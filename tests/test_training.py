@@ -14,8 +14,7 @@ from helpers import GRAPH, changed_copy, flat
 from sgg_d2 import InputError, Predictor, add_sgg_config
 from sgg_d2.data import read_image
 from sgg_d2.engine import Trainer, load_config
-from sgg_d2.engine.training.optimizer import build_optimizer
-from sgg_d2.engine.training.optimizer import OptimizerState
+from sgg_d2.engine.training.optimizer import OptimizerState, build_optimizer
 from sgg_d2.engine.training.step import TrainingStep
 from sgg_d2.modeling import SceneGraphRCNN
 

@@ -318,7 +318,9 @@ def test_a_video_gives_a_frame_each_second_by_its_timestamps(name, seconds):
     capture, stamps = cv2.VideoCapture(str(CASES / "video" / name)), []
     while capture.grab():
         stamps.append(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-    assert [int(stamps[number] + 0.002) for number, *_ in read_frames(CASES / "video" / name, 1)] == list(range(seconds))
+    assert [int(stamps[number] + 0.002) for number, *_ in read_frames(CASES / "video" / name, 1)] == list(
+        range(seconds)
+    )
 
 
 def test_a_rate_that_doesnt_divide_the_videos_is_kept_and_a_cut_file_is_reported(predict):

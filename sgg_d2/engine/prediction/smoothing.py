@@ -57,7 +57,7 @@ class RelationSmoother:
             run.seen, run.total_score = run.seen + 1, run.total_score + score
         for key, run in list(self._open.items()):
             has_ended = run.missed >= _END_FRAMES and seconds - run.end > _END_SECONDS
-            if has_ended or run.missed > run.seen and not run.has_begun:
+            if has_ended or (run.missed > run.seen and not run.has_begun):
                 self._close(key)
         return self._holding(frame)
 
