@@ -27,3 +27,5 @@ MODEL:
     DETECTOR: facebook/detr-resnet-50
 DATALOADER:
   NUM_WORKERS: 0
+TEST:
+  PRECISION: auto

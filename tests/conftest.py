@@ -16,6 +16,8 @@ from sgg_d2.data.shapes import write_scenes
 
 
 def pytest_configure():
+    # So that TEST.PRECISION auto is the same arithmetic on every machine. Tests of half precision ask for it.
+    os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
     # The hub's HTTP library overflows on a timeout of more than 24 days, which some mirrors ask for.
     if constants.HF_HUB_ETAG_TIMEOUT > 3600:
         constants.HF_HUB_ETAG_TIMEOUT, os.environ["HF_HUB_ETAG_TIMEOUT"] = 3600, "3600"

@@ -200,3 +200,15 @@ def test_the_shipped_weights_keep_their_recall_and_their_export_agrees(cli, star
     for photograph in photographs:
         ours, theirs = (list(map(str, side(photograph).confident(5, 0.05).triplets())) for side in (starter, exported))
         assert ours == theirs
+
+
+def test_half_precision_is_the_default_where_the_cpu_has_it_and_shows_the_same_graph(monkeypatch):
+    needs_hub_model(DETECTOR)
+    predictor, photograph = Predictor(None, ["INPUT.MIN_SIZE_TEST", 168, "MODEL.DEVICE", "cpu"]), skimage.data.camera()
+    photograph = np.dstack([photograph] * 3)
+    full = predictor(photograph).confident(2).triplets()
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    half = predictor(photograph).confident(2).triplets()
+    assert list(map(str, half)) == list(map(str, full)) != []
+    assert 0 < max(abs(one.score - other.score) for one, other in zip(half, full, strict=True)) < 0.03

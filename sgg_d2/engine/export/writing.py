@@ -28,6 +28,7 @@ def export(
     onnx, _ = import_extra("onnx"), import_extra("onnxruntime")
     pictures = example_images(images)
     predictor.model.set_extra_classes((), with_detector=False)
+    predictor.model.precision = "fp32"
     with replacing(path) as scratch:
         feeds = [_feed(predictor, picture, given_boxes) for picture in pictures]
         _trace(predictor, feeds[0], scratch)
@@ -51,7 +52,7 @@ def _require_exportable(predictor: Predictor, path: Path, given_boxes: bool) -> 
         raise InputError(f"--output needs a name that ends in .onnx, not {path}")
     if path.exists():
         raise InputError(f"{path} exists already; remove it or choose another name")
-    if model.device.type != "cpu" or model.precision != "fp32":
+    if model.device.type != "cpu" or model.precision not in ("fp32", "auto"):
         raise InputError("a model is exported with MODEL.DEVICE cpu and TEST.PRECISION fp32")
     if not given_boxes and (isinstance(model.box_source, HubBoxes) or not model.box_source.needs_only_pixels):
         raise InputError("this model holds no detector of its own, so export it with --given-boxes")

@@ -17,7 +17,9 @@ def resolve_precision(precision: str, device: torch.device) -> str:
         return precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    # oneDNN has the kernels, and ONEDNN_MAX_CPU_ISA can turn them off.
+    is_fast = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return "bf16" if device.type == "cpu" and is_fast else "fp32"
 
 
 def inference_precision(precision: str, device: torch.device) -> contextlib.AbstractContextManager[None]:
