@@ -45,7 +45,7 @@ def write_images(folder: Path, generator: np.random.Generator) -> None:
     (folder / "VG_100K").mkdir()
     for number in range(10_000, 10_000 + TRAINING_IMAGES + TEST_IMAGES):
         # What follows a JPEG's end is not read, and makes each file differ from the others.
-        content = pictures[number % len(SIZES)].getvalue() + generator.bytes(generator.integers(8, 20_000))
+        content = pictures[number % len(SIZES)].getvalue() + generator.bytes(int(generator.integers(8, 20_000)))
         (folder / "VG_100K" / f"{number}.jpg").write_bytes(content)
         records.append({"image_id": number} | dict(zip(("width", "height"), SIZES[number % len(SIZES)], strict=True)))
     (folder / "image_data.json").write_text(json.dumps(records))

@@ -45,7 +45,8 @@ def read_records(
                 {"box": box, "label": info["ind_to_classes"][label], "score": score}
                 for box, label, score in zip(boxes.tolist(), entry["bbox_labels"], entry["bbox_scores"], strict=True)
             ]
-            relations = best_relations(*(np.array(entry[key]) for key in _RELATION_KEYS), info["ind_to_predicates"])
+            pairs, probabilities, scores = (np.array(entry[key]) for key in _RELATION_KEYS)
+            relations = best_relations(pairs, probabilities, scores, info["ind_to_predicates"])
         except KeyError as error:
             raise InputError(f"{where}: the key {error} is missing") from None
         except (ValueError, TypeError, IndexError) as error:
