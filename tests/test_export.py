@@ -27,6 +27,7 @@ MODELS = {
     "imp": {f"{GRAPH}.IMP.LABELS": True} | PROPOSING,
     "imp_on_proposals": {f"{GRAPH}.NODES": "proposals"},
     "schemata": {f"{GRAPH}.HEAD": "SchemataHead", f"{GRAPH}.FREQUENCY_BIAS": True, f"{GRAPH}.REQUIRE_OVERLAP": True},
+    "one_label_a_box": {f"{GRAPH}.HEAD": "SchemataHead", f"{GRAPH}.ONE_LABEL_PER_BOX": True},
 }
 
 

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances, pairwise_iou
 from helpers import DEVICES, backward, random_input, tiny_config, tiny_model
@@ -12,6 +13,7 @@ from helpers import DEVICES, backward, random_input, tiny_config, tiny_model
 from sgg_d2 import InputError, Relations
 from sgg_d2.engine import load_config
 from sgg_d2.modeling import RELATION_HEAD_REGISTRY
+from sgg_d2.modeling.box_heads import TimmFCHead
 from sgg_d2.modeling.relations.pairs import PairSampler
 from sgg_d2.structures import LabelCounts, graph_from_instances
 
@@ -318,3 +320,13 @@ def test_sgdet_can_be_held_to_overlapping_pairs(nodes):
     overlaps = pairwise_iou(Boxes(seen[-1].boxes), Boxes(seen[-1].boxes)).fill_diagonal_(0).nonzero()
     assert seen[-1].pairs.tolist() == overlaps.tolist()
     assert 0 < len(overlaps) < 12 * 11
+
+
+def test_vggs_layers_give_the_same_in_both_modes_and_train_after_inference():
+    head = TimmFCHead(ShapeSpec(channels=512, height=7, width=7), name="vgg11", pretrained=False)
+    pooled = torch.randn(2, 512, 7, 7)
+    with torch.inference_mode():
+        expected = head.fc7(head.fc6(pooled.permute(0, 2, 3, 1).flatten(1)).relu()).relu()
+        torch.testing.assert_close(head.eval()(pooled), expected, atol=1e-4, rtol=1e-4)
+    head.train()(pooled).sum().backward()
+    assert all(weights.is_contiguous() and weights.grad.is_contiguous() for weights in head.parameters())

@@ -14,7 +14,7 @@ from helpers import GRAPH, changed_copy, flat
 from sgg_d2 import InputError, Predictor, add_sgg_config
 from sgg_d2.data import read_image
 from sgg_d2.engine import Trainer, load_config
-from sgg_d2.engine.training.optimizer import OptimizerState, build_optimizer
+from sgg_d2.engine.training.optimizer import build_optimizer
 from sgg_d2.engine.training.step import TrainingStep
 from sgg_d2.modeling import SceneGraphRCNN
 
@@ -252,21 +252,3 @@ def test_a_resumed_run_doesnt_begin_with_the_same_images_again(cli, train_comman
             cli(*train_command("m", "--resume", **{"SOLVER.MAX_ITER": length, "DATASETS.TEST": "()"}))
     assert len(batches) == 6
     assert batches[:3] != batches[3:]
-
-
-def test_an_optimizer_resumes_from_moments_in_another_memory_order():
-    def after_two_steps(resumed_layout):
-        torch.manual_seed(0)
-        first, second, inputs = torch.nn.Linear(5, 3), torch.nn.Linear(5, 3), torch.randn(4, 5)
-        second.weight.data = resumed_layout(second.weight.data)
-        state = {}
-        for layer in (first, second):
-            layer.load_state_dict(first.state_dict())
-            optimizer = torch.optim.AdamW(layer.parameters(), lr=0.1, fused=True)
-            OptimizerState(optimizer, layer).load_state_dict(state)
-            layer(inputs).square().sum().backward()
-            optimizer.step()
-            state = OptimizerState(optimizer, layer).state_dict()
-        return second.weight
-
-    torch.testing.assert_close(after_two_steps(lambda weight: weight.T.contiguous().T), after_two_steps(torch.clone))

@@ -1,6 +1,6 @@
 """Box heads, which turn a pooled box into a vector: for detectors, objects and unions alike."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -56,8 +56,6 @@ class TimmFCHead(nn.Sequential):
         for ours, theirs in (("fc6", "fc1"), ("fc7", "fc2")):
             convolution = getattr(vgg.pre_logits, theirs).weight
             layer = nn.utils.skip_init(nn.Linear, convolution[0].numel(), len(convolution))
-            # Stored input by input, the weights are read up to twice as fast for a few hundred boxes on a CPU.
-            layer.weight.data = layer.weight.data.view(layer.in_features, -1).T
             if weights is None:
                 nn.init.kaiming_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
@@ -68,6 +66,14 @@ class TimmFCHead(nn.Sequential):
             self.add_module(f"{ours}_relu", nn.ReLU(inplace=True))
             self.add_module(f"{ours}_dropout", nn.Dropout(0.5))
         self.output_shape = ShapeSpec(channels=layer.out_features)
+
+    @torch.inference_mode(False)
+    def train(self, mode: bool = True) -> Self:
+        # A CPU reads weights faster input by input, for a few hundred boxes. Fused optimizers want the usual order.
+        for weight in (layer.weight for layer in self if isinstance(layer, nn.Linear)):
+            is_usual = (mode and weight.requires_grad) or not weight.is_cpu
+            weight.data = weight.data.contiguous() if is_usual else weight.data.T.contiguous().T
+        return super().train(mode)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:

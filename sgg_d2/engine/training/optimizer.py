@@ -69,11 +69,6 @@ class OptimizerState:
         names = [self._names.get(weights) for group in self._optimizer.param_groups for weights in group["params"]]
         state = {index: by_name[name] for index, name in enumerate(names) if name in by_name}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
-        # Fused optimizers walk through a parameter and its moments in memory order, without checking that they agree.
-        for weights, entry in self._optimizer.state.items():
-            for key, value in entry.items():
-                if isinstance(value, Tensor) and value.shape == weights.shape and value.stride() != weights.stride():
-                    entry[key] = torch.empty_like(weights).copy_(value)
 
 
 def state_by_name(checkpoint: dict[str, Any], model: nn.Module, cfg: CfgNode) -> dict[str, Any]:

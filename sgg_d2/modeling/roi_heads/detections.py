@@ -9,6 +9,7 @@ from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.modeling.roi_heads import CascadeROIHeads, FastRCNNOutputLayers
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ...errors import InputError
 from ..pooler import build_pooler, with_poolable_strides
@@ -131,7 +132,8 @@ class DetectionRelationsMixin(RelationROIHeads):
         found, origins = self._detect_with_origins(features, proposals)
         for image, origin in zip(found, origins, strict=True):
             # Detections come best first.
-            image.is_node = ~(origin[:, None] == origin).tril(-1).any(dim=1)
+            order = origin.argsort(stable=True)
+            image.is_node = (origin[order] != F.pad(origin[order], (1, 0), value=-1)[:-1])[order.argsort()]
         return found
 
     def _node_rows(self, image: Instances) -> Tensor:
