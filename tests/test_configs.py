@@ -1,5 +1,6 @@
 """Every shipped config builds, trains a step and predicts."""
 
+import gc
 import json
 from pathlib import Path
 
@@ -115,3 +116,5 @@ def test_the_config_trains_a_step_and_predicts(cli, name, scenes, tmp_path, monk
         assert np.isfinite(graph.probabilities).all()
     finally:
         Path("m/model_final.pth").unlink(missing_ok=True)
+        # A trainer and its hooks refer to each other, and hold up to 4 GB until they are collected.
+        gc.collect()
