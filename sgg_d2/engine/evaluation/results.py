@@ -22,11 +22,12 @@ _LATEST, _HISTORY = "results.json", "evaluations.jsonl"
 def claim_result_files(folder: OutputFolder) -> None:
     """Refuse a folder whose results.json or report.html is someone else's. Those beside a model of 0.1.0 are ours."""
     if any(folder.path.glob("*.pth")) or is_our_page(folder.path / "report.html"):
-        names = [_LATEST] * _holds_results(folder.path / _LATEST) + [RANK_FILE] * holds_ranks(folder.path)
+        names = [_LATEST] * _holds_results(folder.path / _LATEST)
         # Its lines are always carried over.
         names += [_HISTORY]
         names += [path.name for path in folder.path.glob("report*.html") if is_our_page(path)]
         folder.adopt(name for name in names if not folder.has_written(name))
+    folder.adopt([RANK_FILE] if holds_ranks(folder.path) and not folder.has_written(RANK_FILE) else [])
     folder.require_free([_LATEST, _HISTORY, RANK_FILE, "report.html"])
 
 
